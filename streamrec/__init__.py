@@ -1,0 +1,1 @@
+"""A streaming news recommender. The public Python surface is `streamrec.client`."""

@@ -1,0 +1,62 @@
+"""The `streamrec` command. Commands import what is heavy inside their own bodies."""
+
+import importlib.util
+import sys
+from typing import Any
+
+import typer
+
+from streamrec.cli.output import stderr
+from streamrec.errors import UserError
+
+# Each command is the function of that name in the module named beside it.
+COMMANDS = {
+    "demo": "demo",
+    "broker": "broker",
+    "run": "run",
+    "replay": "replay",
+    "inspect": "inspect",
+    "validate": "validate",
+    "schema": "validate",
+    "pin": "editorial",
+    "unpin": "editorial",
+    "erase": "editorial",
+    "train": "train",
+    "evaluate": "evaluate",
+    "report": "report",
+    "export": "export",
+}
+
+
+def build_command() -> Any:
+    """The command tree, with a STREAMREC_* variable for every flag."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(help="A streaming news recommender on Kafka.")(lambda: None)
+    for name, module in COMMANDS.items():
+        if not importlib.util.find_spec(f"streamrec.cli.{module}"):  # WIP
+            continue  # WIP
+        app.command(name)(getattr(importlib.import_module(f"streamrec.cli.{module}"), name))
+    group: Any = typer.main.get_command(app)
+    for command in group.commands.values():
+        for parameter in command.params:
+            if parameter.param_type_name == "option":
+                flag = parameter.opts[0].removeprefix("--")
+                parameter.envvar = "STREAMREC_" + flag.upper().replace("-", "_")
+    return group
+
+
+def main() -> None:
+    """Run a command. A user's mistake is one line on standard error and exit status 2."""
+    try:
+        status = build_command().main(sys.argv[1:] or ["--help"], "streamrec", standalone_mode=False)
+    except (UserError, OSError) as error:
+        stderr.print(f"error: {error}", soft_wrap=True)
+        status = 2
+    except typer.Abort:
+        status = 130
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer does not export its usage errors' base
+            raise
+        stderr.print(f"error: {error.format_message()}", soft_wrap=True)
+        status = 2
+    sys.exit(status or 0)

@@ -1,0 +1,1 @@
+"""Everything on one machine: the local broker, the demo and the replay."""

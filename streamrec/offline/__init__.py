@@ -1,0 +1,1 @@
+"""Data sets, evaluation, estimators and the simulated newsroom."""
