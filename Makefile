@@ -1,0 +1,44 @@
+# Every target does its own set-up. ARGS is passed on, as in: make test ARGS="-k decoding -x"
+PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14
+BIN := .venv/bin
+DEV := .venv/.installed-dev
+BENCH := .venv/.installed-bench
+
+.PHONY: install demo test lint bench faults
+
+install: $(DEV)
+
+demo: $(DEV)
+	$(BIN)/streamrec demo $(ARGS)
+
+test: $(DEV)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy streamrec
+
+bench: $(BENCH)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: $(DEV)
+	$(BIN)/python -m tests.faults $(ARGS)
+
+# The first of $(PYTHON) that is new enough. The target is pip, which a failed venv never has.
+$(BIN)/pip:
+	@for python in $(PYTHON); do \
+	    if $$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+	        echo "$$python -m venv .venv"; exec $$python -m venv .venv; \
+	    fi; \
+	done; \
+	echo "error: Python 3.11 or later is needed; name one with make PYTHON=/path/to/python" >&2; \
+	exit 1
+
+$(DEV): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check -e '.[dev]'
+	@touch $@
+
+$(BENCH): $(DEV)
+	$(BIN)/python -m pip install --disable-pip-version-check -e '.[bench]'
+	@touch $@
