@@ -1,0 +1,361 @@
+"""A small client for the public topics: send events, and read or await recommendations.
+
+Sending does not wait for the broker. An event that the service would refuse raises BadEvent at
+once, and one that Kafka could not take raises ClientError from `flush` or `close`.
+"""
+
+import asyncio
+import operator
+import threading
+import time
+import uuid
+from collections.abc import Collection, Mapping
+from concurrent.futures import Future
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple, Self, TypedDict, Unpack
+
+import msgspec
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+
+from streamrec.decoding import SIZE_LIMITS, BadEvent, decode
+from streamrec.events import INPUT_TYPES, OUTPUT_TYPES, Article, Item, Recommendation, Visit
+from streamrec.replies import ClientError, Inbox, Listener, log
+
+__all__ = ["BadEvent", "Client", "ClientError", "Item", "Recommendation", "VisitOptions"]
+
+Id = str | int
+Time = datetime | float | str
+
+_PRODUCER = {
+    "enable.idempotence": True,
+    "linger.ms": 1,
+    "compression.type": "lz4",
+    "message.timeout.ms": 30_000,
+    "message.max.bytes": 2 * max(SIZE_LIMITS.values()),
+}
+_CONSUMER = {"fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 5, "auto.offset.reset": "earliest"}
+_NEVER_CREATE = {"allow.auto.create.topics": False}
+_READ_ONLY = {"isolation.level": "read_committed", "enable.auto.commit": False}
+_encode = msgspec.json.Encoder(enc_hook=operator.index).encode  # the hook is for numpy's integers
+
+
+class VisitOptions(TypedDict, total=False):
+    """A visit's optional fields, and `headers` for Kafka record headers."""
+
+    visit_id: Id | None
+    placement: str | None
+    count: int | None
+    deadline_ms: float | None
+    article_id: Id | None
+    candidates: Collection[Id] | None
+    exclude: Collection[Id] | None
+    sections: Collection[str] | None
+    exclude_tags: Collection[str] | None
+    timestamp: Time | None
+    headers: Mapping[str, str | bytes] | None
+
+
+class _Record(NamedTuple):
+    topic: str  # the default name
+    key: str | None
+    value: bytes
+    visit_id: str  # of the reply that it asks for; empty if it asks for none
+    headers: Any
+
+
+class Client:
+    """One connection to a deployment. Threads and asyncio tasks may share it; forks may not.
+
+    `topics` renames topics, by their default names, and `topic_prefix` goes before the result.
+    `kafka_config` holds librdkafka properties. The first use of a topic blocks for up to
+    `connect_timeout` seconds while it is missing: only the service creates topics.
+    """
+
+    def __init__(
+        self,
+        bootstrap_servers: str,
+        topic_prefix: str = "",
+        *,
+        topics: Mapping[str, str] | None = None,
+        kafka_config: Mapping[str, Any] | None = None,
+        connect_timeout: float = 10.0,
+        max_buffered: int = 10_000,
+    ) -> None:
+        names = {name: name for name in [*INPUT_TYPES, *OUTPUT_TYPES]}
+        if unknown := set(topics or ()) - set(names):
+            raise ValueError(f"topics: {min(unknown)!r} is not one of {', '.join(names)}")
+        self._topics = {
+            key: topic_prefix + name for key, name in {**names, **(topics or {})}.items()
+        }
+        self._servers, self._connect_timeout = bootstrap_servers, connect_timeout
+        # Errors only: librdkafka warns of each producer property that its consumer is given.
+        config = {"bootstrap.servers": bootstrap_servers, "socket.nagle.disable": True}
+        config = {**config, "log_level": 3, **(kafka_config or {}), **_NEVER_CREATE}
+        group = {"group.id": f"{topic_prefix}client"}  # required, but never joined
+        self._consumer_config = _CONSUMER | group | config | _READ_ONLY
+        self._connection: Producer | None = Producer(_PRODUCER | config)
+        self._inbox = Inbox(max_buffered)
+        self._listener: Listener | None = None
+        self._found: set[str] = set()
+        self._lock = threading.Lock()
+        self._failures, self._first_failure = 0, ""
+        self._closed = False
+
+    def publish(
+        self,
+        article_id: Id,
+        title: str,
+        *,
+        section: str | None = None,
+        tags: Collection[str] | None = None,
+        url: str | None = None,
+        published_at: Time | None = None,
+        expires_at: Time | None = None,
+        updated_at: Time | None = None,
+    ) -> None:
+        """Publish an article, or replace the whole record of one."""
+        fields = {"article_id": article_id, "title": title, "section": section, "tags": tags}
+        times = {"published_at": published_at, "expires_at": expires_at, "updated_at": updated_at}
+        self._send(_record("article-published", **fields, **times, url=url))
+
+    def retract(self, article_id: Id, *, updated_at: Time | None = None) -> None:
+        """Stop serving an article. Only a publish with a later `updated_at` brings it back."""
+        fields = {"article_id": article_id, "updated_at": updated_at}
+        self._send(_record("article-published", **fields, status="retracted"))
+
+    def visit(self, user_id: Id | None = None, **options: Unpack[VisitOptions]) -> str:
+        """Ask for a slate without waiting for it. Gives the visit's id, by default a random one."""
+        record = _visit_record(user_id, options)
+        self._send(record)
+        return record.visit_id
+
+    def click(
+        self,
+        article_id: Id,
+        user_id: Id | None = None,
+        visit_id: Id | None = None,
+        *,
+        timestamp: Time | None = None,
+    ) -> None:
+        """Report a read. To reward a slate, give both ids exactly as its recommendation did."""
+        ids = {"article_id": article_id, "user_id": user_id, "visit_id": visit_id}
+        self._send(_record("click", **ids, timestamp=timestamp))
+
+    def impression(
+        self,
+        visit_id: Id,
+        article_ids: Collection[Id],
+        user_id: Id | None = None,
+        *,
+        slots: Collection[int] | None = None,
+        policy: str | None = None,
+        timestamp: Time | None = None,
+    ) -> None:
+        """Report the articles that the reader of a visit really saw."""
+        ids = {"visit_id": visit_id, "article_ids": article_ids, "user_id": user_id}
+        self._send(_record("impression", **ids, slots=slots, policy=policy, timestamp=timestamp))
+
+    def recommend(
+        self, user_id: Id | None = None, *, timeout: float = 10.0, **options: Unpack[VisitOptions]
+    ) -> Recommendation:
+        """Send a visit and block for its slate. Raises TimeoutError after `timeout` seconds.
+
+        The visit's `deadline_ms` defaults to the timeout, so a slate that came too late to be seen
+        teaches the service nothing.
+        """
+        deadline = time.monotonic() + timeout
+        record = _visit_record(user_id, options, timeout)
+        with self._inbox.expect(record.visit_id, already_sent=False) as reply:
+            self._send(record, deadline)
+            return _result(reply, record.visit_id, deadline)
+
+    async def arecommend(
+        self, user_id: Id | None = None, *, timeout: float = 10.0, **options: Unpack[VisitOptions]
+    ) -> Recommendation:
+        """`recommend` for asyncio. It blocks neither the loop nor, while it waits, a thread."""
+        deadline = time.monotonic() + timeout
+        record = _visit_record(user_id, options, timeout)
+        with self._inbox.expect(record.visit_id, already_sent=False) as reply:
+            await asyncio.to_thread(self._send, record, deadline)
+            try:
+                return await asyncio.wait_for(asyncio.wrap_future(reply), _left(deadline))
+            except TimeoutError:
+                return _result(reply, record.visit_id, deadline)
+
+    def wait_for(self, visit_id: Id, timeout: float = 10.0) -> Recommendation:
+        """Block for the slate of a visit sent earlier. Raises TimeoutError."""
+        deadline = time.monotonic() + timeout
+        self._listen(deadline)
+        with self._inbox.expect(str(visit_id), already_sent=True) as reply:
+            return _result(reply, str(visit_id), deadline)
+
+    def recommendations(self, timeout: float = 0.0) -> list[Recommendation]:
+        """Take the slates that nobody has taken yet, waiting up to `timeout` for the first one.
+
+        They are everybody's, from this client's first `connect`, visit or read onwards.
+        """
+        self._listen(time.monotonic() + self._connect_timeout)
+        return self._inbox.take(timeout)
+
+    @property
+    def dropped(self) -> int:
+        """How many slates were pushed out, untaken, by `max_buffered` newer ones."""
+        return self._inbox.dropped
+
+    def connect(self) -> None:
+        """Do now the waiting that the first events would otherwise do. Optional."""
+        deadline = time.monotonic() + self._connect_timeout
+        for topic in ("article-published", "page-visit", "click"):
+            self._await_topic(topic, deadline)
+        self._listen(deadline)
+
+    def flush(self, timeout: float = 35.0) -> None:
+        """Block until Kafka has every event sent. Raises ClientError for any that it has not."""
+        producer = self._connection
+        unsent = 0 if producer is None else producer.flush(timeout)
+        with self._lock:
+            failures, self._failures = self._failures, 0
+            if failures:
+                raise ClientError(
+                    f"{failures} event(s) were lost; the first: {self._first_failure}"
+                )
+        if unsent:
+            raise ClientError(f"{unsent} event(s) are not yet delivered after {timeout:g} s")
+
+    def close(self) -> None:
+        """Flush, then stop reading. Whoever still waits for a slate gets a ClientError."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        try:
+            self.flush()
+        finally:
+            self._inbox.end("the client is closed")
+            if self._listener:
+                self._listener.stop()
+            self._connection = None  # it closes once no other thread is inside a call to it
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _producer(self) -> Producer:
+        if (producer := self._connection) is None:
+            raise ClientError("the client is closed")
+        return producer
+
+    def _send(self, record: _Record, deadline: float | None = None) -> None:
+        if self._closed:
+            raise ClientError("the client is closed")
+        deadline = deadline or time.monotonic() + self._connect_timeout
+        topic = self._topics[record.topic]
+        if record.topic not in self._found:
+            self._await_topic(record.topic, deadline)
+        if record.visit_id:
+            self._listen(deadline)
+            self._inbox.forgive(record.visit_id)
+        report = partial(self._delivered, topic, record.visit_id)
+        while True:
+            try:
+                self._producer.produce(
+                    topic, record.value, record.key, headers=record.headers, on_delivery=report
+                )
+                break
+            except BufferError:
+                if not _left(deadline):
+                    raise ClientError(f"the queue to Kafka at {self._servers} is full") from None
+                self._producer.poll(0.01)
+            except KafkaException as error:
+                raise ClientError(f"cannot send to {topic}: {error.args[0].str()}") from None
+        self._producer.poll(0)
+
+    def _delivered(self, topic: str, visit_id: str, error: KafkaError | None, _: object) -> None:
+        if error is None:
+            return
+        message = f"not delivered to {topic}: {error.str()}"
+        if visit_id and self._inbox.fail(visit_id, ClientError(f"the visit was {message}")):
+            return
+        with self._lock:
+            self._failures += 1
+            if self._failures == 1:
+                self._first_failure = message
+                log.error("An event was %s", message)
+
+    def _await_topic(self, topic: str, deadline: float) -> list[int]:
+        """A topic's partitions, once it exists and each has a leader."""
+        name = self._topics[topic]
+        problem = f"cannot reach Kafka at {self._servers}"
+        deadline = min(deadline, time.monotonic() + self._connect_timeout)
+        while left := _left(deadline):
+            try:
+                found = self._producer.list_topics(name, min(left, 2)).topics[name]
+            except KafkaException:
+                continue
+            if found.partitions and all(one.leader >= 0 for one in found.partitions.values()):
+                self._found.add(topic)
+                return list(found.partitions)
+            cause = found.error.str() if found.error else "no leader"
+            problem = (
+                f"topic {name} is not ready ({cause}); is `streamrec run` up, with this prefix?"
+            )
+            time.sleep(min(0.1, _left(deadline)))
+        raise ClientError(problem)
+
+    def _listen(self, deadline: float) -> None:
+        """Start reading at the topic's present end. Threads may race here; the first one wins."""
+        if self._listener:
+            return
+        if self._closed:
+            raise ClientError("the client is closed")
+        name = self._topics["recommendations"]
+        ends = [TopicPartition(name, n) for n in self._await_topic("recommendations", deadline)]
+        consumer = Consumer(self._consumer_config)
+        try:
+            for end in ends:
+                end.offset = consumer.get_watermark_offsets(end, max(_left(deadline), 0.01))[1]
+        except KafkaException as error:
+            consumer.close()
+            raise ClientError(f"cannot read {name}: {error.args[0].str()}") from None
+        with self._lock:
+            if not self._listener and not self._closed:
+                listener = Listener(consumer, ends, self._inbox, lambda: self._producer.poll(0))
+                listener.start()
+                self._listener = listener
+                return
+        consumer.close()
+
+
+def _record(topic: str, /, **fields: Any) -> _Record:
+    headers = dict(fields.pop("headers", None) or {})
+    try:
+        value = _encode({name: sent for name, sent in fields.items() if sent is not None})
+    except (TypeError, ValueError) as error:
+        raise BadEvent(f"a field cannot be written as JSON: {error}") from None
+    event = decode(topic, value)
+    key = event.article_id if isinstance(event, Article) else event.user_id or event.visit_id
+    return _Record(topic, key, value, event.visit_id if isinstance(event, Visit) else "", headers)
+
+
+def _visit_record(user_id: Id | None, options: VisitOptions, wait: float | None = None) -> _Record:
+    # The service ignores unknown fields, so a misspelt filter would go unnoticed.
+    if unknown := options.keys() - VisitOptions.__optional_keys__:
+        raise TypeError(f"a visit has no option {min(unknown)!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    defaults = {"visit_id": uuid.uuid4().hex, "deadline_ms": wait and wait * 1000}
+    return _record("page-visit", user_id=user_id, **defaults | given)
+
+
+def _left(deadline: float) -> float:
+    return max(0.0, deadline - time.monotonic())
+
+
+def _result(reply: Future[Recommendation], visit_id: str, deadline: float) -> Recommendation:
+    try:
+        return reply.result(_left(deadline))
+    except TimeoutError:
+        raise TimeoutError(f"no recommendation came in time for visit {visit_id}") from None
