@@ -107,3 +107,5 @@ def test_in_process_cluster_carries_records():
         assert servers.startswith("127.0.0.1:")
         write(servers, b"hello")
         assert read(servers, 1) == [b"hello"]
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(servers.split(":")[1])))

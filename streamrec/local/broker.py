@@ -252,7 +252,7 @@ def in_process_cluster() -> Iterator[str]:
         (broker,) = host.list_topics(timeout=30).brokers.values()
         yield f"{broker.host}:{broker.port}"
     finally:
-        host.close()
+        del host  # the cluster ends with its client
 
 
 def _probe_settings(servers: str) -> dict[str, Any]:
