@@ -37,6 +37,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     title_length: _Size = 48
     history: _Size = 50
     # Constants that bring r and u to about unit length. They change no ranking.
+    # A residual network's r has unit length, so its `article_scale` is always 1.
     article_scale: float = 1.0
     reader_scale: float = 1.0
     vocabulary: tuple[str, ...] = ()
@@ -76,7 +77,9 @@ class Model:
         self.id = _digest(settings, weights)[:8]
         self.dim = settings.dim
         self.history = settings.history
-        self._readers = ReaderEncoder(weights, settings.heads, settings.residual)
+        self._readers = ReaderEncoder(
+            weights, settings.heads, settings.residual, settings.article_scale
+        )
 
     def encode_readers(self, vectors: Vectors, rows: NDArray[np.int32]) -> Vectors:
         """The user vectors u [B, dim] of the histories `rows` [B, history].
@@ -110,9 +113,10 @@ def load_model(folder: Path | None, encoder: str = DEFAULT_ENCODER) -> Model:
     another place to find that same encoder.
     """
     if folder is None:
-        shipped = encoder == DEFAULT_ENCODER
-        projection = safetensors.numpy.load_file(DEFAULT_PROJECTION) if shipped else {}
-        return Model(Settings(encoder=encoder), projection)
+        if encoder != DEFAULT_ENCODER:
+            return Model(Settings(encoder=encoder), {})
+        shipped = safetensors.numpy.load_file(DEFAULT_PROJECTION)
+        return Model(Settings(), {"projection": shipped["projection"]})
     if not (folder / DESCRIPTION).is_file():
         raise UserError(
             f"{folder} is not a model folder: there is no {folder / DESCRIPTION}. Give the folder "

@@ -25,13 +25,14 @@ def principal_directions(encoder: SentenceEncoder, texts: Sequence[str]) -> Vect
     return np.ascontiguousarray(directions, np.float32)
 
 
-def default_projection() -> Vectors:
+def default_projection() -> dict[str, Vectors]:
     settings = Settings()
     encoder = SentenceEncoder(DEFAULT_ENCODER, settings.title_length)
     words = sorted(w for w in encoder.vocabulary() if w.isascii() and w.isalpha() and len(w) > 2)
     # The first direction is what all words share. It says nothing of a title's subject.
-    return principal_directions(encoder, words)[:, 1 : settings.word_dim + 1].copy()
+    projection = principal_directions(encoder, words)[:, 1 : settings.word_dim + 1].copy()
+    return {"projection": projection, "probe": encoder.probe}
 
 
 if __name__ == "__main__":
-    safetensors.numpy.save_file({"projection": default_projection()}, DEFAULT_PROJECTION)
+    safetensors.numpy.save_file(default_projection(), DEFAULT_PROJECTION)

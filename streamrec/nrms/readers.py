@@ -15,7 +15,9 @@ _CHUNK = 400  # history entries attended to at once, which keeps the temporaries
 class ReaderEncoder:
     """Turns histories into user vectors with the `reader.*` entries of a model's weights."""
 
-    def __init__(self, weights: Mapping[str, Vectors], heads: int, residual: bool) -> None:
+    def __init__(
+        self, weights: Mapping[str, Vectors], heads: int, residual: bool, article_scale: float
+    ) -> None:
         own = {k.removeprefix("reader."): v for k, v in weights.items() if k.startswith("reader.")}
         self._is_mean = residual and not (own and (own["value.weight"].any() or own["q"].any()))
         if self._is_mean:
@@ -24,6 +26,7 @@ class ReaderEncoder:
         self._residual = residual
         query = own["query.weight"] * (len(own["query.weight"]) // heads) ** -0.5
         self._project = np.vstack([query, own["key.weight"], own["value.weight"]]).T.copy()
+        self._project /= article_scale  # the weights were trained on r before it was scaled
         self._additive = own["additive.weight"].T.copy()
         self._bias = own["additive.bias"]
         self._q = own["q"]

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor
 
 from streamrec.errors import UserError
-from streamrec.nrms.model import Model, Settings
+from streamrec.nrms.model import DEFAULT_PROJECTION, Model, Settings
 from streamrec.nrms.readers import Vectors
 
 _WORD = re.compile(r"\w+|[^\w\s]")
@@ -48,16 +49,13 @@ class TokenStates:
 
     def __init__(self, model: Model, encoder: "SentenceEncoder | None" = None) -> None:
         self._encoder = encoder or SentenceEncoder(str(model.encoder), model.settings.title_length)
-        probe = self._encoder.states([_PROBE])[0].mean(0).numpy()
-        trained_on = model.weights.get("probe", probe)
-        if trained_on.shape != probe.shape or (
-            np.linalg.norm(trained_on - probe) > 0.02 * np.linalg.norm(probe)
-        ):
+        probe = self._encoder.probe
+        if not self._encoder.gave(model.weights.get("probe", probe)):
             raise UserError(
                 f"{model.encoder} is not the encoder that this model was trained on "
                 f"({model.settings.encoder}, as it was then). Use that one, or train again"
             )
-        projection = model.weights.get("projection")
+        projection = model.weights.get("projection", self._encoder.shipped_projection())
         if projection is None:
             projection = seeded_projection(len(probe), model.settings.word_dim)
         self.weights = {"projection": projection, "probe": probe}
@@ -75,6 +73,18 @@ class SentenceEncoder:
         self._network = network.to(device)
         self._device = device
         self._length = length
+        self.probe: Vectors = self.states([_PROBE])[0].mean(0).numpy()
+
+    def gave(self, probe: Vectors) -> bool:
+        """Whether `probe` is this encoder's, allowing for another machine's rounding."""
+        return probe.shape == self.probe.shape and bool(
+            np.linalg.norm(probe - self.probe) < 0.02 * np.linalg.norm(probe)
+        )
+
+    def shipped_projection(self) -> Vectors | None:
+        """The default encoder's projection, if this is that encoder under any name or path."""
+        shipped = safetensors.numpy.load_file(DEFAULT_PROJECTION)
+        return shipped["projection"] if self.gave(shipped["probe"]) else None
 
     def vocabulary(self) -> list[str]:
         return list(self._tokenizer.get_vocab())

@@ -33,7 +33,14 @@ def read_mind(folder: Path, zone: tzinfo) -> Log:
         articles[_id(article_id)] = LoggedArticle(
             _unquoted(title) or None, sys.intern(_unquoted(section)) or None
         )
-    return Log(articles, list(_visits(folder / "behaviors.tsv", zone)))
+    visits = list(_visits(folder / "behaviors.tsv", zone))
+    used = (article_id for visit in visits for article_id in visit.candidates + visit.history)
+    if (first := next(used, None)) and first not in articles and articles.keys().isdisjoint(used):
+        raise UserError(
+            f"{folder / 'news.tsv'} has none of the articles in behaviors.tsv, such as {first!r}. "
+            f"It must come from the same log, and start with the columns {', '.join(_NEWS)}"
+        )
+    return Log(articles, visits)
 
 
 def _visits(path: Path, zone: tzinfo) -> Iterator[LoggedVisit]:

@@ -1,0 +1,108 @@
+"""`streamrec train`."""
+
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from typer import Argument, Option
+
+from streamrec.cli.output import JsonFlag, finish, progress_bars
+from streamrec.errors import UserError
+from streamrec.nrms import DEFAULT_ENCODER
+from streamrec.times import parse_time
+
+
+class Preset(StrEnum):
+    pretrained = "pretrained"
+    paper = "paper"
+
+
+def train(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="MIND or EB-NeRD folders.")],
+    out: Annotated[Path, Option(help="The model folder to write.", file_okay=False)],
+    until: Annotated[
+        str | None, Option(metavar="TIME", help="Use only the visits before this time.")
+    ] = None,
+    timezone: Annotated[str, Option(help="The zone of times that have no offset.")] = "UTC",
+    preset: Annotated[
+        Preset, Option(help="Build on a frozen sentence encoder, or train a word table.")
+    ] = Preset.pretrained,
+    encoder: Annotated[
+        str, Option(help="For `pretrained`: a Hugging Face name, or a folder.")
+    ] = DEFAULT_ENCODER,
+    glove: Annotated[
+        Path | None,
+        Option(help="For `paper`: a GloVe text file to start from.", exists=True, dir_okay=False),
+    ] = None,
+    epochs: Annotated[int, Option(min=0, help="The most passes over the log.")] = 10,
+    patience: Annotated[
+        int, Option(min=1, help="Stop after this many epochs with no better validation AUC.")
+    ] = 2,
+    validation: Annotated[
+        float, Option(help="The share of visits, the newest, on which epochs are compared.")
+    ] = 0.2,
+    final_pass: Annotated[
+        bool, Option(help="Once the best epoch is known, learn from the validation visits too.")
+    ] = True,
+    negatives: Annotated[int, Option(min=1, help="Unclicked articles for each click.")] = 4,
+    batch_size: Annotated[int, Option(min=1, help="Clicks in each step.")] = 64,
+    learning_rate: Annotated[float, Option(help="Adam's step size.")] = 3e-4,
+    seed: Annotated[int, Option(min=0, max=2**63 - 1, help="Fixes every random choice.")] = 0,
+    device: Annotated[str, Option(help="cpu, cuda, cuda:N, or auto: CUDA when present.")] = "auto",
+    cache_mb: Annotated[
+        int, Option(min=0, help="Megabytes of frozen token states to keep between batches.")
+    ] = 2048,
+    resume: Annotated[
+        bool, Option("--resume", help="Carry on from the checkpoint in the model folder.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train NRMS on click logs and write a model folder."""
+    if glove and preset is not Preset.paper:
+        raise UserError("--glove fills the word table of --preset paper; add that, or leave it out")
+    if encoder != DEFAULT_ENCODER and preset is Preset.paper:
+        raise UserError("--preset paper has no sentence encoder; leave out --encoder")
+    if not 0 < validation < 1:
+        raise UserError(f"--validation is a share between 0 and 1, such as 0.2, not {validation:g}")
+    if not 0 < learning_rate < math.inf:
+        raise UserError("--learning-rate must be above 0")
+    try:
+        zone = ZoneInfo(timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UserError(f"--timezone {timezone!r} is not a zone such as Europe/Oslo") from None
+    try:
+        end = None if until is None else parse_time(until, zone)
+    except ValueError as error:
+        raise UserError(f"--until: {error}") from None
+
+    from streamrec.offline.logs import read_logs
+
+    with progress_bars() as progress:
+        task = progress.add_task("Reading the logs", total=None)
+        try:
+            log = read_logs(folders, zone)
+            from streamrec.nrms.trainer import Plan
+            from streamrec.offline.training import Job, train_model
+        finally:
+            progress.remove_task(task)
+        plan = Plan(epochs, patience, negatives, batch_size, seed, cache_mb * 10**6, final_pass)
+        job = Job(
+            out, preset.value, encoder, glove, end, validation, learning_rate, device, resume, plan
+        )
+        record = train_model(log, job, progress)
+
+    kept = (
+        f"epoch {record['best_epoch']} of {record['epochs']}"
+        if record["best_epoch"]
+        else "the untrained network, which no epoch beat"
+    )
+    finish(
+        record | {"out": str(out)},
+        as_json,
+        f"Visits: {record['training_visits']} for training and {record['validation_visits']} for "
+        f"validation; {record['skipped_visits']} lacked a history, a click or a non-click.",
+        f"Kept {kept}, with validation AUC {record['validation_auc']:.4f}.",
+        f"Wrote model {record['model']}. Use it with --model {out}",
+    )

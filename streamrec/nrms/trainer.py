@@ -1,0 +1,178 @@
+"""The training loop: epochs, validation, early stopping and the finished model."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from rich.progress import Progress
+
+from streamrec.errors import UserError
+from streamrec.nrms.cache import WordCache
+from streamrec.nrms.checkpoint import Checkpoint
+from streamrec.nrms.examples import Examples
+from streamrec.nrms.model import Model
+from streamrec.nrms.presets import Start
+from streamrec.nrms.readers import Vectors
+
+_SAVE_EVERY = 60.0  # seconds
+_BLOCK = 512  # titles or visits handled at once outside training steps
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to train. The command line holds the defaults."""
+
+    epochs: int
+    patience: int
+    negatives: int
+    batch_size: int
+    seed: int
+    cache_bytes: int
+    final_pass: bool
+
+
+class Trainer:
+    """Trains `state.network`. A run that is resumed takes the same steps as one never stopped."""
+
+    def __init__(self, start: Start, state: Checkpoint, plan: Plan, progress: Progress) -> None:
+        self._network = start.network
+        self._frozen = start.frozen
+        self._words = WordCache(start.words, plan.cache_bytes)
+        self._state = state
+        self._plan = plan
+        self._progress = progress
+
+    def fit(self, training: Examples, validation: Examples, checkpoint: Path) -> Model:
+        """Keep the epoch with the best validation AUC, where epoch 0 is the untrained network.
+
+        With `final_pass`, it then learns from the validation visits as often as from the others:
+        they are the newest, and so the most like the ones that the model will meet.
+        """
+        state, position, plan = self._state, self._state.position, self._plan
+
+        def validate() -> None:
+            position.aucs.append(self._auc(validation))
+            position.step = 0
+            epoch = len(position.aucs) - 1
+            if position.best_epoch == epoch:
+                state.keep_as_best()
+            state.save(checkpoint)
+            self._progress.console.print(f"epoch {epoch}: validation AUC {position.aucs[-1]:.4f}")
+
+        if not position.aucs:
+            validate()
+        while (epoch := len(position.aucs)) <= min(
+            plan.epochs, position.best_epoch + plan.patience
+        ):
+            saved = time.monotonic()
+            for step in self._epoch(training, epoch, f"Epoch {epoch}", position.step):
+                position.step = step
+                if time.monotonic() - saved >= _SAVE_EVERY:
+                    state.save(checkpoint)
+                    saved = time.monotonic()
+            validate()
+
+        self._network.load_state_dict(state.best)
+        if plan.final_pass:
+            state.optimizer.state.clear()  # its momentum belongs to the last epoch, not the best
+            for epoch in range(1, position.best_epoch + 1):
+                for _ in self._epoch(validation, epoch, "Learning from the newest visits"):
+                    pass
+        return self._scaled_model(validation)
+
+    def _epoch(self, examples: Examples, epoch: int, label: str, done: int = 0) -> Iterator[int]:
+        """Take the steps after the first `done`, and yield the count after each."""
+        network, optimizer, plan = self._network.train(), self._state.optimizer, self._plan
+        device = network.news.q.device
+        order = np.random.default_rng([plan.seed, epoch]).permutation(len(examples))
+        steps = math.ceil(len(order) / plan.batch_size)
+        advance = self._bar(label, steps, done)
+        for step in range(done, steps):
+            rng = np.random.default_rng([plan.seed, epoch, 1 + step])
+            torch.manual_seed(int(rng.integers(2**63)))
+            chosen = order[step * plan.batch_size : (step + 1) * plan.batch_size]
+            batch = examples.batch(chosen, plan.negatives, rng)
+            scores = network(
+                self._words(batch.titles),
+                torch.tensor(batch.histories, device=device),
+                torch.tensor(batch.candidates, device=device),
+            )
+            loss = network.loss(scores)
+            if not loss.isfinite():
+                raise UserError("training diverged; try a lower --learning-rate")
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            advance(1)
+            yield step + 1
+
+    def _auc(self, examples: Examples) -> float:
+        """The mean over visits of the chance that a click outscores a non-click; ties are half."""
+        rows, r = self._articles(examples)
+        total = 0.0
+        for visit, u in zip(examples.visits, self._readers(examples, rows, r), strict=True):
+            clicked, unclicked = (
+                r[[rows[t] for t in side]] @ u for side in examples.outcomes(visit)
+            )
+            total += (1 + float(np.sign(clicked[:, None] - unclicked).mean())) / 2
+        if math.isnan(total):
+            raise UserError("training diverged; try a lower --learning-rate")
+        return total / len(examples.visits)
+
+    def _scaled_model(self, examples: Examples) -> Model:
+        """The model, with constants that keep these visits' u and r within unit length."""
+        model = self._model()
+        rows, r = self._articles(examples)
+        article = float(np.linalg.norm(r, axis=1).max())
+        reader = max(float(np.linalg.norm(u)) for u in self._readers(examples, rows, r))
+        if model.settings.residual:  # r has unit length already, and so at most has an untrained u
+            article, reader = 1.0, max(1.0, round(reader, 3))
+        settings = replace(model.settings, article_scale=1 / article, reader_scale=1 / reader)
+        return Model(settings, model.weights)
+
+    def _model(self) -> Model:
+        weights = {k: v.cpu().numpy().copy() for k, v in self._network.state_dict().items()}
+        return Model(self._network.settings, weights | self._frozen)
+
+    @torch.no_grad()
+    def _articles(self, examples: Examples) -> tuple[dict[str, int], Vectors]:
+        titles = sorted(examples.titles(), key=len)
+        self._network.eval()
+        advance = self._bar("Encoding titles", len(titles))
+        parts = []
+        for start in range(0, len(titles), _BLOCK):
+            block = titles[start : start + _BLOCK]
+            parts.append(self._network.encode_titles(self._words(block)).cpu().numpy())
+            advance(len(block))
+        return {title: row for row, title in enumerate(titles)}, np.concatenate(parts)
+
+    def _readers(self, examples: Examples, rows: dict[str, int], r: Vectors) -> Iterator[Vectors]:
+        """Each visit's u, by the code that serves it."""
+        model = self._model()
+        advance = self._bar("Encoding readers", len(examples.visits))
+        for start in range(0, len(examples.visits), _BLOCK):
+            visits = examples.visits[start : start + _BLOCK]
+            histories: NDArray[np.int32] = np.full((len(visits), model.history), -1, np.int32)
+            for history, visit in zip(histories, visits, strict=True):
+                read = examples.history(visit)
+                history[: len(read)] = [rows[title] for title in read]
+            advance(len(visits))
+            yield from model.encode_readers(r, histories)
+
+    def _bar(self, label: str, total: int, done: int = 0) -> Callable[[int], None]:
+        """A progress bar that goes away when it is full. Call the result with each amount done."""
+        task = self._progress.add_task(label, total=total, completed=done)
+
+        def advance(amount: int) -> None:
+            nonlocal done
+            done += amount
+            self._progress.update(task, completed=done, visible=done < total)
+
+        self._progress.update(task, visible=done < total)
+        return advance
