@@ -37,6 +37,7 @@ $(BIN)/pip:
 
 $(DEV): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check -e '.[dev]'
+	$(BIN)/python -m streamrec.ranking.warmup  # compiles the kernels once
 	@touch $@
 
 $(BENCH): $(DEV)

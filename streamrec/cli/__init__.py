@@ -48,15 +48,20 @@ def build_command() -> Any:
 def main() -> None:
     """Run a command. A user's mistake is one line on standard error and exit status 2."""
     try:
-        status = build_command().main(sys.argv[1:] or ["--help"], "streamrec", standalone_mode=False)
+        status = build_command().main(
+            sys.argv[1:] or ["--help"], "streamrec", standalone_mode=False
+        )
     except (UserError, OSError) as error:
         stderr.print(f"error: {error}", soft_wrap=True)
         status = 2
     except typer.Abort:
         status = 130
     except Exception as error:
-        if not hasattr(error, "format_message"):  # Typer does not export its usage errors' base
+        if hasattr(error, "format_message"):  # Typer does not export its usage errors' base
+            stderr.print(f"error: {error.format_message()}", soft_wrap=True)
+        elif type(error).__name__ == "KafkaException":  # by name, to keep start-up quick
+            stderr.print(f"error: Kafka: {error.args[0].str()}", soft_wrap=True)
+        else:
             raise
-        stderr.print(f"error: {error.format_message()}", soft_wrap=True)
         status = 2
     sys.exit(status or 0)

@@ -1,6 +1,7 @@
 """How commands speak: results on standard output, everything else on standard error."""
 
 import json
+import logging
 from typing import Annotated, Any
 
 import typer
@@ -26,3 +27,11 @@ def finish(result: dict[str, Any], as_json: bool, *for_people: RenderableType) -
         (stderr if as_json else stdout).print(part, soft_wrap=isinstance(part, str))
     if as_json:
         print(json.dumps(result, allow_nan=False))
+
+
+def log_to_stderr(level: int) -> None:
+    """Show the service's log. Faust's and aiokafka's is left out: the workers report for them."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("streamrec").setLevel(level)
+    for library in ("faust", "mode", "aiokafka", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)

@@ -1,0 +1,178 @@
+"""What LinUCB sees: x, for each article's own weights, and z, for the weights that all share.
+
+z is the article's columns, then the slot's, then the pair's. Slates are scored as if in slot 1.
+A showing weighs as many clicks as the site's average article would have earned in its place, so
+the bandit estimates a lift over that average, and one prior suits any site's click rate.
+"""
+
+import zlib
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.bandit.arrays import Array, kernel
+from streamrec.bandit.counters import CLICKS, DAY, EXPOSURE, FOUR_HOURS, HOUR, QUARTER_HOUR
+
+
+class Feature(NamedTuple):
+    name: str
+    start: float  # the prior's mean, with which a new deployment starts
+    from_vectors: bool = False  # its weight does not carry over to another model
+
+
+ARTICLE = (
+    Feature("constant", 0.3),
+    Feature("click_lift_1h", 0.4),
+    Feature("click_lift_24h", 0.1),
+    Feature("fresh_4h", 0.2),
+    Feature("fresh_24h", 0.2),
+    Feature("click_share_4h", 0.3),
+    Feature("exposure_share_4h", 0.0),
+    Feature("exposure_share_15m", 0.0),
+)
+SLOT = (Feature("slot", 0.0),)
+PAIR = (
+    Feature("similarity", 1.5, from_vectors=True),
+    Feature("similarity_squared", 4.0, from_vectors=True),
+    Feature("section_share", 0.6),
+    Feature("shown_before", -0.3),
+    Feature("shown_lately", -0.3),
+    Feature("read_before", -0.5),
+    Feature("fresh_on_article_page", 0.0),
+)
+SHARED = ARTICLE + SLOT + PAIR
+NAMES = [feature.name for feature in SHARED]
+START = np.array([feature.start for feature in SHARED])
+FROM_VECTORS = np.array([feature.from_vectors for feature in SHARED])
+PRECISION = np.full(len(SHARED), 5.0)
+
+OWN = 8  # entries of x
+RIDGE = 10.0  # λ, in expected clicks
+# Stored sums and slates carry this. Change the revision whenever a formula here changes.
+FEATURE_SET = zlib.crc32(repr(("revision 1", NAMES, OWN, RIDGE)).encode())
+
+_FRESH = NAMES.index("fresh_4h")
+_LOWEST_RATE = 0.002  # so that showings still teach while no click has come
+
+
+def exposure(slots: Array, slate_sizes: Array) -> Array:
+    """A slot's attention beside slot 1's. Slot 0 stands for a log that does not keep the order."""
+    return np.where(
+        slots > 0, 1 / np.log2(1 + np.maximum(slots, 1)), np.minimum(1, 4 / slate_sizes)
+    )
+
+
+def slot_features(slots: Array) -> Array:
+    """Columns (n, SLOT) that correct `exposure` for the real page. They are zero in slot 1."""
+    return np.log(np.maximum(slots, 1))[:, None] / 2
+
+
+def site_rate(totals: Array, life: int = DAY) -> float:
+    """Clicks for a unit of exposure, over all articles."""
+    return max(
+        _LOWEST_RATE, float((totals[CLICKS, life, 0] + 5) / (totals[EXPOSURE, life, 0] + 50))
+    )
+
+
+def click_lift(counts: Array, totals: Array, life: int) -> Array:
+    """Each article's clicks over those that its exposure would earn on average, drawn towards 1."""
+    return (counts[CLICKS, life] + 2) / (counts[EXPOSURE, life] * site_rate(totals, life) + 2)
+
+
+def popularity(counts: Array, totals: Array) -> Array:
+    """The baseline's score."""
+    return click_lift(counts, totals, HOUR)
+
+
+def article_features(ages: Array, counts: Array, totals: Array) -> Array:
+    """Columns (n, ARTICLE), from ages in seconds and counters shaped (kind, half-life, article)."""
+
+    def share(kind: int, life: int, half_at: float) -> Array:
+        return counts[kind, life] / (counts[kind, life] + half_at * totals[kind, life] + 1)
+
+    columns = [
+        np.ones(len(ages)),
+        np.log(click_lift(counts, totals, HOUR)).clip(-2, 2),
+        np.log(click_lift(counts, totals, DAY)).clip(-2, 2),
+        np.exp2(-ages / (4 * 3600)),
+        np.exp2(-ages / (24 * 3600)),
+        share(CLICKS, FOUR_HOURS, 0.01),
+        share(EXPOSURE, FOUR_HOURS, 0.003),
+        share(EXPOSURE, QUARTER_HOUR, 0.03),
+    ]
+    return np.stack(columns, axis=1)
+
+
+def unit(readers: Array) -> Array:
+    """User vectors at length 1, so that a broad reader's scores spread as a narrow one's do."""
+    lengths = np.sqrt(np.einsum("bi,bi->b", readers, readers))
+    return readers / np.maximum(lengths, 1e-6)[:, None]
+
+
+@cache
+def _directions(dim: int) -> Array:
+    # RandomState, because numpy promises that its stream never changes. They are short, which
+    # gives their weights a prior ten times as firm as the constant's.
+    signs = np.random.RandomState(0).choice([-1, 1], (dim, OWN - 1))
+    return (signs * np.sqrt(0.1 / (OWN - 1))).astype(np.float32)
+
+
+def own_features(readers: Array) -> Array:
+    """x (b, OWN): a constant, then fixed directions of the unit user vector."""
+    x = np.ones((len(readers), OWN), np.float32)
+    x[:, 1:] = readers @ _directions(readers.shape[1])
+    return x
+
+
+class Acquaintance(NamedTuple):
+    """What b readers have had to do with n articles and their sections."""
+
+    section_reads: Array  # (b, sections) float32; column 0 has the reads in none of them
+    read: Array  # (b, n) bool
+    showings: Array  # (b, n) uint8
+    since: Array  # (b, n) float32: seconds from the last showing
+
+
+def pair_features(
+    similarity: Array, articles: Array, sections: Array, past: Acquaintance, on_article: Array
+) -> Array:
+    """Columns (b, PAIR, n). `articles` is the articles' columns, and `on_article` is (b,) bool."""
+    pairs = np.empty((len(similarity), len(PAIR), similarity.shape[1]), np.float32)
+    shares = np.sqrt(past.section_reads / (past.section_reads.sum(axis=1, keepdims=True) + 5))
+    shares[:, 0] = 0
+    fresh = articles[:, _FRESH].astype(np.float32)
+    _pair_features(similarity, fresh, sections, shares, *past[1:], on_article, pairs)
+    return pairs
+
+
+@kernel
+def _pair_features(
+    similarity: Array,
+    fresh: Array,
+    sections: Array,
+    shares: Array,
+    read: Array,
+    showings: Array,
+    since: Array,
+    on_article: Array,
+    pairs: Array,
+) -> None:
+    # One short loop for each column, because only such loops are turned into SIMD.
+    size, zero = len(sections), np.float32(0)
+    for b in range(len(pairs)):
+        for a in range(size):
+            pairs[b, 0, a] = similarity[b, a]
+        for a in range(size):
+            pairs[b, 1, a] = max(similarity[b, a], zero) * similarity[b, a]
+        for a in range(size):
+            pairs[b, 2, a] = shares[b, np.uint32(sections[a])]
+        for a in range(size):
+            pairs[b, 3, a] = showings[b, a] > 0
+        for a in range(size):
+            pairs[b, 4, a] = np.exp2(since[b, a] / np.float32(-1800)) if showings[b, a] else zero
+        for a in range(size):
+            pairs[b, 5, a] = read[b, a]
+        factor = np.float32(on_article[b])
+        for a in range(size):
+            pairs[b, 6, a] = factor * fresh[a]

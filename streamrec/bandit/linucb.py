@@ -1,0 +1,149 @@
+"""Hybrid LinUCB (Li et al. 2010), as additive sums that are solved afresh.
+
+A slot's expected reward is e (z'β + x'θ): z has k features with weights β shared by all articles,
+x has d features with weights θ of the article's own, and e is the showing's weight. Disjoint LinUCB
+is the case k = 0.
+
+    each article:  [A - λI | B | b] = Σ x [e x' | e z' | r]      an array (d, d + k + 1)
+    totals:        Σ z [e z' | r]                                an array (k, k + 1)
+    evidence:      totals - Σ_articles B' A⁻¹ [B | b]            [A0 | b0] before the prior
+
+A showing adds the terms with e, at once, and a click adds the terms with r, when it comes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamrec.bandit.arrays import Array, Table, kernel
+
+# The running total of the articles' terms is summed afresh this often, so rounding cannot build up.
+_RESUM_EVERY = 2000
+
+
+class Sums:
+    """All that LinUCB has learned."""
+
+    def __init__(self, own: int, shared: int, ridge: float) -> None:
+        self.ridge = ridge
+        self.articles = Table(own, own + shared + 1)
+        self.totals = np.zeros((shared, shared + 1))
+        self._explained: Array | None = None
+        self._updates = 0
+
+    def update(
+        self, article_ids: Sequence[str], x: Array, z: Array, weight: Array, reward: Array
+    ) -> list[str]:
+        """Add one row for each id: a showing has a weight, a click a reward.
+
+        Returns the articles that changed.
+        """
+        rows = self.articles.rows(article_ids)
+        changed = np.unique(rows)
+        before = self._terms(changed)
+        terms = np.empty((len(rows), self.articles.values.shape[2]))
+        terms[:, : x.shape[1]], terms[:, x.shape[1] : -1], terms[:, -1] = x, z, reward
+        x, z = terms[:, : x.shape[1]].copy(), terms[:, x.shape[1] : -1].copy()
+        terms[:, :-1] *= np.asarray(weight)[:, None]
+        _add_outer_products(self.articles.values, rows, x, terms)
+        self.totals += z.T @ terms[:, x.shape[1] :]
+        self._updates += 1
+        if self._explained is not None and self._updates % _RESUM_EVERY:
+            self._explained += self._terms(changed) - before
+        else:
+            self._explained = None
+        return [self.articles.id_of[row] for row in changed.tolist()]
+
+    def retire(self, article_id: str) -> None:
+        """Forget an article's own sums. What it taught about β stays."""
+        term = self._terms(self.articles.rows([article_id]))
+        self.totals -= term
+        if self._explained is not None:
+            self._explained -= term
+        self.articles.remove(article_id)
+
+    def evidence(self) -> Array:
+        """[A0 | b0] before the prior is added."""
+        if self._explained is None:
+            self._explained = self._terms(np.array(list(self.articles.id_of), np.int64))
+        return self.totals - self._explained
+
+    def _terms(self, rows: Array) -> Array:
+        """Σ B' A⁻¹ [B | b] over these articles."""
+        sums = self.articles.values[rows]
+        own = sums.shape[1]
+        whitened = _inverse_roots(sums, self.ridge) @ sums[:, :, own:]
+        stacked = whitened.reshape(-1, whitened.shape[2])
+        return stacked[:, :-1].T @ stacked
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The solved model for n articles, in float64."""
+
+    beta: Array  # (k,)
+    root: Array  # (k, k), with v' A0⁻¹ v = |v root|²
+    theta: Array  # (n, d)
+    inverse: Array  # (n, d, d): A⁻¹
+    lean: Array  # (n, d, k): A⁻¹ B, the part of z that the article's own weights account for
+
+    def score(self, x: Array, z: Array) -> tuple[Array, Array]:
+        """Each article's expected reward and its standard deviation, for x (d,) and z (n, k).
+
+        This is the plain form. The service ranks with `Scorer`, which must agree with it.
+        """
+        v = z - x @ self.lean
+        variance = self.inverse @ x @ x + ((v @ self.root) ** 2).sum(axis=1)
+        return z @ self.beta + self.theta @ x, np.sqrt(np.maximum(variance, 0))
+
+
+def solve_shared(evidence: Array, start: Array, precision: Array) -> tuple[Array, Array]:
+    """β and the root of A0⁻¹, given a prior with mean `start` and this diagonal precision."""
+    lower = np.linalg.cholesky(evidence[:, :-1] + np.diag(precision))
+    root = np.linalg.inv(lower).T
+    return root @ ((evidence[:, -1] + precision * start) @ root), root
+
+
+def solve(sums: Array, ridge: float, beta: Array, root: Array) -> Posterior:
+    """Solve these articles' sums (n, d, d + k + 1). An empty β gives disjoint LinUCB."""
+    own = sums.shape[1]
+    roots = _inverse_roots(sums, ridge)
+    inverse = roots.transpose(0, 2, 1).copy() @ roots
+    solved = inverse @ sums[:, :, own:]
+    lean = solved[:, :, : len(beta)]
+    return Posterior(beta, root, solved[:, :, -1] - lean @ beta, inverse, lean)
+
+
+@kernel
+def _add_outer_products(sums: Array, rows: Array, x: Array, terms: Array) -> None:
+    for n in range(len(rows)):
+        row = rows[n]
+        for i in range(x.shape[1]):
+            factor = x[n, i]
+            for j in range(terms.shape[1]):
+                sums[row, i, j] += factor * terms[n, j]
+
+
+@kernel
+def _inverse_roots(sums: Array, ridge: float) -> Array:
+    """For each article the lower-triangular R with A⁻¹ = R'R, by Cholesky's method."""
+    size = sums.shape[1]
+    roots = np.zeros((len(sums), size, size))
+    lower = np.zeros((size, size))
+    for a in range(len(sums)):
+        for i in range(size):
+            for j in range(i + 1):
+                rest = sums[a, i, j]
+                for m in range(j):
+                    rest -= lower[i, m] * lower[j, m]
+                if i == j:
+                    roots[a, i, i] = 1 / np.sqrt(max(rest, 0.0) + ridge)
+                else:
+                    lower[i, j] = rest * roots[a, j, j]
+            for j in range(i):
+                rest = 0.0
+                for m in range(j, i):
+                    rest -= lower[i, m] * roots[a, m, j]
+                roots[a, i, j] = rest * roots[a, i, i]
+    return roots

@@ -1,0 +1,298 @@
+"""The fast path: LinUCB's scores for a batch of visits by matrix products, and the slates.
+
+The shared features z are an article's own columns followed by columns that depend on the reader
+too, the pair features. The shared variance costs too much to compute for every pair, so each gets
+an upper bound, and the exact value is computed only when that bound is the best one left.
+"""
+
+from __future__ import annotations  # numba cannot evaluate an inner function's annotations
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.bandit.arrays import Array, kernel
+from streamrec.bandit.linucb import Posterior
+
+BARRED, LAST_RESORT, ELIGIBLE = 0, 1, 2  # an article's standing for one visit
+RANKED, EXPLORED, PINNED = 0, 1, 2  # why a slot holds its article
+REASONS = ("ranked", "explored", "pinned")
+
+_BLOCK = 32
+_GONE = -(2**63)
+_LOW_BITS = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What shapes a slate besides the scores."""
+
+    sections: Array  # (n,) int32; 0 is no section
+    twin_starts: Array  # (n + 1,) int32: article a's twins are twins[twin_starts[a]:...[a + 1]]
+    twins: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    max_per_section: int = 0
+    explore: float = 0.0
+
+
+class Slots(NamedTuple):
+    """The filled slots of a batch of slates, one after another."""
+
+    visit: Array
+    article: Array
+    reason: Array
+    score: Array
+    bonus: Array
+    propensity: Array
+
+
+@cache
+def _triangle(size: int) -> tuple[Array, Array, Array]:
+    rows, columns = np.triu_indices(size)
+    return rows, columns, np.where(rows == columns, 1.0, 2.0)
+
+
+class Scorer:
+    """A posterior and its articles' own columns of z, laid out in float32.
+
+    With shared features, the first entry of every x must be 1.
+    """
+
+    def __init__(self, posterior: Posterior, article_features: Array, alpha: float) -> None:
+        columns = article_features.shape[1]
+        rows, others, doubled = _triangle(posterior.theta.shape[1])
+        # v root = centre + pair features @ pair_root - x[1:] @ lean
+        count, own, shared = posterior.lean.shape
+        lean = posterior.lean.reshape(count * own, shared) @ posterior.root
+        lean = lean.reshape(count, own, shared)
+        centre = article_features @ posterior.root[:columns] - lean[:, 0]
+        pair_root = posterior.root[columns:]
+        self._theta = _single(posterior.theta.T)
+        self._inverse = _single((posterior.inverse[:, rows, others] * doubled).T)
+        self._model = (
+            np.float32(alpha),
+            _single(article_features @ posterior.beta[:columns]),
+            _single(posterior.beta[columns:]),
+            _single(centre),
+            _single(np.linalg.norm(centre, axis=1)),
+            _single(lean[:, 1:]),
+            _single(np.sqrt(np.einsum("aij,aij->a", lean[:, 1:], lean[:, 1:]))),
+            _single(pair_root),
+            _single(np.linalg.norm(pair_root, axis=1)),
+        )
+
+    def choose(
+        self,
+        x: Array,
+        pairs: Array,
+        standing: Array,
+        counts: Array,
+        pins: Array,
+        seeds: Array,
+        rules: Rules,
+    ) -> Slots:
+        """Fill a slate for each of b visits. Equal scores go to the earlier article.
+
+        x is (b, d) and pairs (b, pair features, n), both float32. standing is (b, n) uint8. counts
+        and seeds are (b,) int64. pins is (b, any) int32: the article pinned to each slot, or -1.
+        """
+        rows, others, _ = _triangle(x.shape[1])
+        whole = np.empty((3, int(counts.sum())), np.int64)
+        real = np.empty((3, whole.shape[1]))
+        filled = _choose(
+            x @ self._theta,
+            (x[:, rows] * x[:, others]) @ self._inverse,
+            x,
+            pairs,
+            standing,
+            counts,
+            pins,
+            seeds,
+            *self._model,
+            rules.sections,
+            rules.twin_starts,
+            rules.twins,
+            rules.max_per_section,
+            rules.explore,
+            whole,
+            real,
+        )
+        return Slots(*whole[:, :filled], *real[:, :filled])
+
+
+def _single(array: Array) -> Array:
+    return np.ascontiguousarray(array, np.float32)
+
+
+@kernel
+def _choose(
+    own_mean: Array,
+    own_variance: Array,
+    x: Array,
+    pairs: Array,
+    standing: Array,
+    counts: Array,
+    pins: Array,
+    seeds: Array,
+    alpha: np.float32,
+    base: Array,
+    pair_weights: Array,
+    centre: Array,
+    centre_norm: Array,
+    lean: Array,
+    lean_norm: Array,
+    pair_root: Array,
+    pair_norm: Array,
+    sections: Array,
+    twin_starts: Array,
+    twins: Array,
+    max_per_section: int,
+    explore: float,
+    whole: Array,
+    real: Array,
+) -> int:
+    size, shared = centre.shape
+    blocks = (size + _BLOCK - 1) // _BLOCK
+    zero = np.float32(0)
+    mean = np.empty(size, np.float32)
+    reach = np.empty(size, np.float32)
+    value = np.empty(size, np.float32)  # the score, or until `exact` an upper bound on it
+    bits = value.view(np.int32)
+    exact = np.empty(size, np.bool_)
+    state = np.empty(size, np.uint8)
+    # A key is a value's bits above its index, so an integer maximum finds the best article.
+    keys = np.full(blocks * _BLOCK, _GONE, np.int64)
+    best_keys = np.empty(blocks, np.int64)
+    used = np.zeros(sections.max() + 1 if size else 1, np.int64)
+    v = np.empty(shared, np.float32)
+    left = np.zeros(1, np.int64)  # how many articles are ELIGIBLE
+
+    def key_of(a: int) -> int:
+        raw = np.int64(bits[a])
+        return int(((raw ^ ((raw >> 63) & 0x7FFFFFFF)) << 32) | (_LOW_BITS - a))
+
+    def update_block(block: int) -> None:
+        best, first = _GONE, np.uint64(block * _BLOCK)
+        for i in range(_BLOCK):
+            best = max(best, keys[first + np.uint64(i)])
+        best_keys[block] = best
+
+    def fill_keys() -> None:
+        eligible = 0
+        for a in range(size):
+            key = key_of(a)
+            keys[a] = key if state[a] == ELIGIBLE else _GONE
+            eligible += state[a] == ELIGIBLE
+        left[0] = eligible
+        for block in range(blocks):
+            update_block(block)
+
+    def make_exact(b: int, a: int) -> None:
+        for j in range(shared):
+            v[j] = centre[a, j]
+        for i in range(len(pair_weights)):
+            factor = pairs[b, i, a]
+            for j in range(shared):
+                v[j] += factor * pair_root[i, j]
+        for i in range(lean.shape[1]):
+            factor = x[b, i + 1]
+            for j in range(shared):
+                v[j] -= factor * lean[a, i, j]
+        variance = max(own_variance[b, a], zero)
+        for j in range(shared):
+            variance += v[j] * v[j]
+        value[a] = mean[a] + alpha * np.sqrt(variance)
+        exact[a] = True
+
+    def bar(a: int) -> None:
+        if state[a] == ELIGIBLE:
+            left[0] -= 1
+            keys[a] = _GONE
+            update_block(a // _BLOCK)
+        state[a] = BARRED
+
+    def take(a: int) -> None:
+        bar(a)
+        for i in range(twin_starts[a], twin_starts[a + 1]):
+            bar(twins[i])
+        used[sections[a]] += 1
+        if sections[a] and used[sections[a]] == max_per_section:
+            for other in range(size):
+                if sections[other] == sections[a]:
+                    bar(other)
+
+    filled = 0
+    for b in range(len(x)):
+        spread = zero
+        for i in range(1, x.shape[1]):
+            spread += x[b, i] * x[b, i]
+        spread = np.sqrt(spread)
+        for a in range(size):
+            mean[a] = base[a] + own_mean[b, a]
+            reach[a] = centre_norm[a] + spread * lean_norm[a]  # the triangle inequality
+        for i in range(len(pair_weights)):
+            weight, norm = pair_weights[i], pair_norm[i]
+            for a in range(size):
+                mean[a] += weight * pairs[b, i, a]
+                reach[a] += norm * abs(pairs[b, i, a])
+        for a in range(size):
+            variance = max(own_variance[b, a], zero) + reach[a] * reach[a]
+            value[a] = mean[a] + alpha * np.sqrt(variance)
+        for a in range(size):
+            state[a] = standing[b, a]
+        exact[:] = shared == 0
+        used[:] = 0
+        fill_keys()
+        pinned = min(counts[b], pins.shape[1])
+        for slot in range(pinned):
+            if pins[b, slot] >= 0:
+                take(pins[b, slot])
+
+        random = np.uint64(seeds[b])
+        for slot in range(counts[b]):
+            if slot < pinned and pins[b, slot] >= 0:
+                chosen, reason, propensity = np.int64(pins[b, slot]), PINNED, 1.0
+            else:
+                if left[0] == 0:
+                    for a in range(size):
+                        state[a] = ELIGIBLE if state[a] == LAST_RESORT else BARRED
+                    fill_keys()
+                    if left[0] == 0:
+                        continue
+                while True:
+                    best = _GONE
+                    for block in range(blocks):
+                        best = max(best, best_keys[block])
+                    greedy = _LOW_BITS - (best & _LOW_BITS)
+                    if exact[greedy]:
+                        break
+                    make_exact(b, greedy)
+                    keys[greedy] = key_of(greedy)
+                    update_block(greedy // _BLOCK)
+                chosen, reason = np.int64(greedy), RANKED
+                random += np.uint64(0x9E3779B97F4A7C15)
+                draw = _uniform(random)
+                if draw < explore:
+                    skip = min(int(draw / explore * left[0]), left[0] - 1)
+                    chosen, reason = np.int64(0), EXPLORED
+                    while state[chosen] != ELIGIBLE or skip:
+                        skip -= state[chosen] == ELIGIBLE
+                        chosen += 1
+                propensity = explore / left[0] + (1 - explore) * (chosen == greedy)
+                take(int(chosen))
+            if not exact[chosen]:
+                make_exact(b, int(chosen))
+            whole[0, filled], whole[1, filled], whole[2, filled] = b, chosen, reason
+            real[0, filled], real[1, filled] = value[chosen], value[chosen] - mean[chosen]
+            real[2, filled] = propensity
+            filled += 1
+    return filled
+
+
+@kernel
+def _uniform(counter: np.uint64) -> float:
+    """SplitMix64's output for this counter, as a number in [0, 1)."""
+    counter = (counter ^ (counter >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    counter = (counter ^ (counter >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((counter ^ (counter >> np.uint64(31))) >> np.uint64(11)) / 2.0**53

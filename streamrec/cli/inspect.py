@@ -1,0 +1,91 @@
+"""`streamrec inspect`."""
+
+import time
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+from rich.table import Table
+
+from streamrec.cli.options import identifier, with_settings
+from streamrec.cli.output import JsonFlag, finish, stderr
+from streamrec.settings import Settings
+
+
+@with_settings(Settings)
+def inspect(
+    settings: Settings,
+    user: Annotated[
+        str | None,
+        typer.Option(parser=identifier, metavar="ID", help="Show this reader's history."),
+    ] = None,
+    article: Annotated[
+        str | None,
+        typer.Option(parser=identifier, metavar="ID", help="Say why it is or is not being served."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Read the stored state. To explain a score, give the service's own --model and settings."""
+    from streamrec.nrms.model import load_model
+    from streamrec.ranking.explain import explain_article
+    from streamrec.ranking.picker import Picker
+    from streamrec.ranking.readers import Reader
+    from streamrec.stream.stored import Deployment
+
+    deployment, model = Deployment(settings), load_model(settings.model, settings.encoder)
+    catalog, snapshot = deployment.state(model.id, model.dim if article else 0)
+    head, now = snapshot.head, time.time()
+    models = sorted(head.models, key=lambda name: -head.models[name].used_at)
+    result: dict[str, Any] = {
+        "live_articles": len(catalog.live_rows(now)),
+        "articles": len(catalog.entries),
+        "visits": head.visits,
+        "impressions": head.impressions,
+        "clicks": head.clicks,
+        "unlearned": head.unlearned,
+        "models": models,
+        "pins": sum(pin.until > now for pin in catalog.pins.values()),
+    }
+    reader = deployment.reader(user) if user else Reader()
+    if user:
+        result["history"] = reader.reads()
+    shown: list[RenderableType] = [_facts(result)]
+    if article:
+        if models and models[0] != model.id:
+            stderr.print(
+                f"warning: scored with model {model.id}; {models[0]} served last (--model)"
+            )
+        found = explain_article(Picker(settings, model, catalog, snapshot), article, reader, now)
+        result["article"] = found
+        shown += ["", _facts({name: found[name] for name in found if name != "features"})]
+        if user and "features" in found:
+            shown += ["", _features(found["features"])]
+    finish(result, as_json, *shown)
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_words(part)}" for name, part in value.items() if part) or "none"
+    if isinstance(value, list):
+        return ", ".join(map(_words, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    # Titles and ids are users' text, and must not steer the terminal.
+    return "".join(
+        c if c.isprintable() else " " for c in str(value if value is not None else "none")
+    )
+
+
+def _facts(facts: dict[str, Any]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for name, value in facts.items():
+        table.add_row(name.replace("_", " "), _words(value))
+    return table
+
+
+def _features(parts: list[dict[str, Any]]) -> Table:
+    columns = ("value", "weight", "contribution")
+    table = Table("feature", *columns, box=None, pad_edge=False)
+    for part in sorted(parts, key=lambda part: -abs(part["contribution"])):
+        table.add_row(part["name"], *(f"{part[c]:+.4f}" if c in part else "" for c in columns))
+    return table

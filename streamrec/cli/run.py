@@ -1,0 +1,53 @@
+"""`streamrec run`."""
+
+import gc
+import logging
+import signal
+import time
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from streamrec.cli.options import with_settings
+from streamrec.cli.output import log_to_stderr
+from streamrec.errors import UserError
+from streamrec.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@with_settings(Settings)
+def run(
+    settings: Settings,
+    role: Annotated[
+        str, typer.Option(help="intake, articles, ranker, learner or all; or several, by commas.")
+    ] = "all",
+    metrics_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="Serve /metrics, /healthz and /readyz. 0: don't.")
+    ] = 0,
+    metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+) -> None:
+    """Run the service until it is stopped. Creates the topics that are missing."""
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.append(number))
+    from streamrec.stream import http
+    from streamrec.stream.service import ROLES, Service
+
+    wanted = {name.strip() for name in role.lower().split(",")}
+    if not wanted <= {*ROLES, "all"}:
+        raise UserError(f"--role is one of {', '.join(ROLES)} or all, not {role!r}")
+    log_to_stderr(logging.INFO)
+    gc.set_threshold(100_000, 20, 20)  # batches make many objects and no cycles
+    service = Service(settings, [name for name in ROLES if wanted & {name, "all"}])
+    with (
+        http.serve(service, metrics_host, metrics_port) if metrics_port else nullcontext(),
+        service,
+    ):
+        announced = False
+        while not signals and not service.stop.is_set():
+            if service.ready and not announced:
+                log.info("ready: %s, with model %s", ", ".join(service.roles), service.model.id)
+                announced = True
+            time.sleep(0.05)

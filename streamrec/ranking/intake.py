@@ -1,0 +1,51 @@
+"""Intake's step: checks visits, clicks and impressions, and sorts them by reader."""
+
+import base64
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from streamrec.decoding import SIZE_LIMITS
+from streamrec.events import DeadLetter
+from streamrec.ranking.messages import Arrival
+from streamrec.ranking.stored import pack
+
+# One record of `reader-events` holds many events, because Kafka's cost is mostly for each record.
+_EVENTS_A_RECORD = 64
+_BYTES_A_RECORD = 256_000
+
+
+def partition_of(reader: str, partitions: int) -> int:
+    """The partition of a user id, or of an anonymous visit's id. Stored state depends on this."""
+    return zlib.crc32(reader.encode()) % partitions
+
+
+def dead_letter(
+    kind: str, source: tuple[str, int, int], error: str, value: bytes, room: int
+) -> bytes:
+    """The record for a bad event of this kind of topic, at most `room` bytes long."""
+    kept = value[: min(SIZE_LIMITS[kind], (room - 4096) * 3 // 4)]
+    return msgspec.json.encode(DeadLetter(*source, error, base64.b64encode(kept).decode()))
+
+
+class Sorter:
+    """Gathers events into the records of `reader-events`, keeping their order."""
+
+    def __init__(self) -> None:
+        self._full: list[tuple[int, list[Arrival]]] = []
+        self._open: dict[int, list[Arrival]] = defaultdict(list)
+        self._bytes: dict[int, int] = defaultdict(int)
+
+    def add(self, partition: int, arrival: Arrival, size: int) -> None:
+        batch = self._open[partition]
+        batch.append(arrival)
+        self._bytes[partition] += size
+        if len(batch) == _EVENTS_A_RECORD or self._bytes[partition] > _BYTES_A_RECORD:
+            self._full.append((partition, self._open.pop(partition)))
+            self._bytes[partition] = 0
+
+    def records(self) -> Iterator[tuple[int, bytes]]:
+        for partition, batch in [*self._full, *self._open.items()]:
+            yield partition, pack(batch)

@@ -1,0 +1,160 @@
+"""The learner's step: folds outcomes into A, B and b, and says which stored records changed."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamrec.bandit import counters, features
+from streamrec.bandit.arrays import Array, Table
+from streamrec.bandit.linucb import Sums
+from streamrec.bandit.scorer import PINNED
+from streamrec.ranking import messages
+from streamrec.ranking.catalog import Record
+from streamrec.ranking.messages import Clicked, Dropped, Outcome, Shown, Slate
+from streamrec.ranking.snapshot import (
+    HEAD_KEY,
+    SHARED,
+    SharedSums,
+    Snapshot,
+    counters_key,
+    sums_key,
+)
+from streamrec.ranking.stored import pack
+from streamrec.settings import Settings
+
+KEPT_MODELS = 3  # a rollback to any of the latest finds its sums
+
+
+@dataclass
+class _Lessons:
+    """Slots that teach, gathered so that they can be added in one go."""
+
+    article_ids: list[str] = field(default_factory=list)
+    slates: list[Slate] = field(default_factory=list)
+
+
+class Learner:
+    """The only writer of the bandit's state."""
+
+    def __init__(self, settings: Settings, stored: Snapshot | None = None) -> None:
+        stored = stored or Snapshot()
+        self.settings = settings
+        self.head = stored.head
+        self.counters = Table(counters.WIDTH)
+        self.models: dict[str, Sums] = {}
+        self._traffic = np.frombuffer(self.head.traffic)[None].copy()
+        for article_id, row in stored.counters.items():
+            self.counters.put(article_id, row)
+        for model, shared in self.head.models.items():
+            sums = self.models[model] = Sums(features.OWN, SHARED, features.RIDGE)
+            sums.totals += np.frombuffer(shared.totals).reshape(sums.totals.shape)
+            for article_id, row in stored.sums.get(model, {}).items():
+                sums.articles.put(article_id, row)
+        self._changes: dict[bytes, bytes | None] = {}
+
+    def step(self, outcomes: Iterable[Outcome], now: float) -> list[Record]:
+        """Learn, and return the records to publish, with the head last."""
+        lessons: dict[tuple[str, bool], _Lessons] = defaultdict(_Lessons)
+        for outcome in outcomes:
+            if type(outcome) is Slate:
+                self.head.visits += 1
+                if outcome.shown:
+                    self._gather(lessons, outcome, clicked=False)
+            elif type(outcome) is Shown or type(outcome) is Clicked:
+                self._gather(lessons, outcome.part, clicked=type(outcome) is Clicked)
+            elif type(outcome) is Dropped:
+                self._count_unlearned(outcome.kind, outcome.cause, outcome.count)
+        for (model, clicked), lesson in lessons.items():
+            self._learn(model, lesson, clicked)
+        self._retire()
+        return self._publish(now)
+
+    def _count_unlearned(self, kind: str, cause: str, count: int) -> None:
+        causes = self.head.unlearned.setdefault(kind, {})
+        causes[cause] = causes.get(cause, 0) + count
+
+    def _gather(
+        self, lessons: dict[tuple[str, bool], _Lessons], slate: Slate, clicked: bool
+    ) -> None:
+        messages.check_feature_set(slate.feature_set)
+        kind = "click" if clicked else "impression"
+        if slate.unlearned:
+            self._count_unlearned(kind, slate.unlearned, len(slate.article_ids))
+            return
+        if PINNED in slate.reasons:
+            self._count_unlearned(kind, "pinned", slate.reasons.count(PINNED))
+            slate = slate.part([i for i, reason in enumerate(slate.reasons) if reason != PINNED])
+        if clicked and slate.article_ids:
+            # Sums that were retired took the showing with them, and b must not grow without A.
+            [article_id], sums = slate.article_ids, self.models.get(slate.model)
+            shown = lessons.get((slate.model, False))
+            if not (sums and article_id in sums.articles.row_of) and not (
+                shown and article_id in shown.article_ids
+            ):
+                self._count_unlearned(kind, "late", 1)
+                return
+        if slate.article_ids:
+            lesson = lessons[slate.model, clicked]
+            lesson.article_ids += slate.article_ids
+            lesson.slates.append(slate)
+
+    def _learn(self, model: str, lesson: _Lessons, clicked: bool) -> None:
+        ids, slates = lesson.article_ids, lesson.slates
+        exposure, weight, x, z = messages.unpack_rows(b"".join([slate.rows for slate in slates]))
+        # A click decays from its showing's time, so a click rate does not depend on the delay.
+        times = np.repeat([s.arrival for s in slates], [len(s.article_ids) for s in slates])
+        if model not in self.models:
+            self.head.models[model] = SharedSums(b"", b"", self.head.start(model).tobytes(), 0.0)
+            self.models[model] = Sums(features.OWN, SHARED, features.RIDGE)
+        sums, shared = self.models[model], self.head.models[model]
+        reward = np.full(len(ids), float(clicked))
+        for article_id in sums.update(ids, x, z, weight * (1 - reward), reward):
+            row = sums.articles.values[sums.articles.row_of[article_id]]
+            self._changes[sums_key(model, article_id)] = pack(row.data)
+        shared.evidence = sums.evidence().tobytes()  # retiring an article leaves it as it is
+        shared.used_at = max(shared.used_at, float(times.max()))
+        if clicked:
+            self.head.clicks += len(ids)
+            self._count(ids, times, counters.CLICKS, reward)
+        else:
+            self.head.impressions += len(ids)
+            self._count(ids, times, counters.EXPOSURE, exposure)
+
+    def _count(self, article_ids: list[str], times: Array, kind: int, amounts: Array) -> None:
+        rows = self.counters.rows(article_ids)
+        counters.add(self.counters.values, rows, times, kind, amounts)
+        counters.add(self._traffic, np.zeros_like(rows), times, kind, amounts)
+        for row in np.unique(rows).tolist():
+            key = counters_key(self.counters.id_of[row])
+            self._changes[key] = pack(self.counters.values[row].data)
+
+    def _retire(self) -> None:
+        """Forget idle articles, by the outcomes' own time so that an outage retires nothing."""
+        settings, used = self.settings, self.counters.values[:, 0]
+        horizon = self._traffic[0, 0] - settings.max_article_age - settings.attribution_window
+        if len(self.counters.row_of) > settings.max_articles:
+            horizon = max(horizon, np.sort(used)[-settings.max_articles - 1])
+        for row in np.flatnonzero((used > 0) & (used <= horizon)).tolist():
+            article_id = self.counters.id_of[row]
+            self.counters.remove(article_id)
+            self._changes[counters_key(article_id)] = None
+            for model, sums in self.models.items():
+                if article_id in sums.articles.row_of:
+                    sums.retire(article_id)
+                    self._changes[sums_key(model, article_id)] = None
+        by_use = sorted(self.models, key=lambda model: self.head.models[model].used_at)
+        for model in by_use[:-KEPT_MODELS]:
+            del self.head.models[model]
+            for article_id in self.models.pop(model).articles.row_of:
+                self._changes[sums_key(model, article_id)] = None
+
+    def _publish(self, now: float) -> list[Record]:
+        head = self.head
+        head.version += bool(self._changes)
+        head.time, head.traffic = now, self._traffic.tobytes()
+        for model, sums in self.models.items():
+            head.models[model].totals = sums.totals.tobytes()
+        changes, self._changes = self._changes, {}
+        return [*changes.items(), (HEAD_KEY, pack(head))]

@@ -1,0 +1,167 @@
+"""The ranker's step: readers' events in; recommendations, state changes and outcomes out."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import msgspec
+
+from streamrec.bandit.features import FEATURE_SET
+from streamrec.events import Click, Recommendation, Visit
+from streamrec.nrms.model import Model
+from streamrec.ranking.catalog import Catalog
+from streamrec.ranking.feedback import Feedback, note_shown
+from streamrec.ranking.messages import Arrival, Dropped, Erase, Erased, Progress, Slate
+from streamrec.ranking.picker import Picker, Request, seed_of
+from streamrec.ranking.readers import Reader, Readers, visit_key
+from streamrec.ranking.snapshot import Snapshot
+from streamrec.settings import Settings
+from streamrec.times import format_time
+
+
+@dataclass
+class Effects:
+    """All that one step did. It must be committed together or not at all."""
+
+    answers: list[tuple[Recommendation, Arrival]] = field(default_factory=list)
+    state: dict[int, dict[bytes, bytes | None]] = field(default_factory=dict)  # by partition
+    outcomes: list[bytes] = field(default_factory=list)  # each one packed
+    evicted: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class _Open:
+    """A visit that has been accepted and waits for its slate."""
+
+    request: Request
+    arrival: Arrival
+    table: Readers
+    key: bytes
+    reader: Reader
+    stale: bool
+    unlearned: str | None
+    early: list[Arrival]
+
+
+class Ranker:
+    """Owns the readers of some partitions. Fill `partitions` before sending their events."""
+
+    def __init__(self, settings: Settings, model: Model) -> None:
+        self.settings = settings
+        self.catalog = Catalog(model.id, model.dim)
+        self.snapshot = Snapshot(model.id)
+        self.picker = Picker(settings, model, self.catalog, self.snapshot)
+        self.partitions: dict[int, Readers] = {}
+        self._feedback = Feedback(self.picker)
+
+    def step(self, arrivals: list[tuple[int, Arrival]], now: float) -> Effects:
+        """Apply events, each with its partition. How they are cut into steps changes no slate."""
+        effects, touched = Effects(), {partition for partition, _ in arrivals}
+        while arrivals:
+            arrivals = self._wave(arrivals, effects, now)
+        for partition in sorted(touched):
+            table = self.partitions[partition]
+            for arrival in table.evict(effects.evicted):
+                self._feedback.drop(arrival.event, "unmatched")
+            effects.state[partition], table.changes = table.changes, {}
+        effects.outcomes, self._feedback.outcomes = self._feedback.outcomes, []
+        return effects
+
+    def _wave(
+        self, arrivals: list[tuple[int, Arrival]], effects: Effects, now: float
+    ) -> list[tuple[int, Arrival]]:
+        """Apply each reader's events up to their next visit, and rank those visits together.
+
+        Returns the events that have to wait for one of those slates.
+        """
+        waiting, opened = [], {}
+        for pair in arrivals:
+            table, arrival = self.partitions[pair[0]], pair[1]
+            event = arrival.event
+            if isinstance(event, Progress):
+                table.note(event)
+                continue
+            who = event.user_id or (getattr(event, "visit_id", None),)
+            if who in opened:
+                waiting.append(pair)
+                continue
+            erased = (
+                table.erasures and event.user_id and table.is_erased(event.user_id, arrival.time)
+            )
+            if isinstance(event, Visit):
+                if visit := self._open(table, event, arrival, bool(erased), now):
+                    opened[who] = visit
+            elif isinstance(event, Erase):
+                table.erase(event.user_id, arrival.time)
+                self._feedback.emit(Erased(event.user_id))
+            elif erased:
+                self._feedback.drop(event, "erased")
+            else:
+                self._feedback.receive(table, arrival, now)
+        if opened:
+            self._answer(list(opened.values()), effects, now)
+        return waiting
+
+    def _open(
+        self, table: Readers, visit: Visit, arrival: Arrival, erased: bool, now: float
+    ) -> _Open | None:
+        settings, key = self.settings, visit_key(visit.user_id, visit.visit_id)
+        if earlier := table.slate(key):
+            if arrival.time - earlier.arrival <= settings.attribution_window:
+                self._feedback.emit(Dropped("visit", "duplicate"))
+                return None
+            table.close_slate(key)
+        deadline = settings.max_visit_age if visit.deadline_ms is None else visit.deadline_ms / 1000
+        stale = now - arrival.time > deadline
+        reader = ranked_as = Reader() if erased else table.reader(visit.user_id)
+        within_cap = reader.spend(0 if stale else 1, arrival.time, settings.reader_cap)
+        unlearned = "erased" if erased else "stale" if stale else None if within_cap else "over_cap"
+        if visit.article_id and visit.user_id and not erased:
+            self._feedback.read(reader, visit.user_id, visit.article_id, arrival.time)
+        if early := table.early_events(key):
+            # Clicks on this very slate have overtaken it. As reads they would bar their articles.
+            clicks = [a.event.article_id for a in early if isinstance(a.event, Click)]
+            ranked_as = reader.without(clicks)
+        request = Request(visit, ranked_as, seed_of(key, arrival.time))
+        return _Open(request, arrival, table, key, reader, stale, unlearned, early)
+
+    def _answer(self, visits: list[_Open], effects: Effects, now: float) -> None:
+        self.picker.fill([visit.request for visit in visits], now)
+        shown = self.settings.learn_from == "recommendations"
+        if seen := [visit for visit in visits if shown and not visit.stale]:
+            note_shown([v.reader for v in seen], [v.request.hashes for v in seen], now)
+        timestamp, model, feedback = format_time(now), self.picker.model.id, self._feedback
+        for opened in visits:
+            request, arrival, table = opened.request, opened.arrival, opened.table
+            visit = request.visit
+            names = visit.visit_id, visit.user_id, visit.placement
+            answer = Recommendation(
+                *names, timestamp, model, request.policy, opened.stale, request.items
+            )
+            effects.answers.append((answer, arrival))
+            slate = Slate(
+                arrival.time,
+                FEATURE_SET,
+                *names,
+                model,
+                request.policy,
+                opened.unlearned,
+                shown,
+                request.article_ids,
+                request.reasons,
+                request.propensities,
+                b"" if opened.unlearned else request.rows,
+                request.choices,
+                request.agrees,
+                visit.article_id is not None,
+            )
+            if opened.unlearned == "erased":
+                feedback.emit(msgspec.structs.replace(slate, visit_id="", user_id=None))
+                continue
+            feedback.outcomes.append(table.save_slate(opened.key, slate))
+            if opened.early:
+                table.save_early(opened.key, [])
+                for early in opened.early:
+                    feedback.match(table, opened.key, slate, request.reader, early, now)
+                if not shown:
+                    opened.reader.shown = request.reader.shown
+            table.save(visit.user_id, opened.reader)

@@ -1,0 +1,122 @@
+"""Every setting of the service, declared once. The flags and variables are made from these."""
+
+import math
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from streamrec.errors import UserError
+from streamrec.nrms import DEFAULT_ENCODER
+
+MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+PUBLIC_TOPICS = (
+    "article-published",
+    "page-visit",
+    "click",
+    "impression",
+    "recommendations",
+    "dead-letter",
+)
+
+
+def _setting(default: Any, help: str, **rules: Any) -> Any:
+    """`rules` may hold `low`, `high`, `choices` and `duration`."""
+    return field(default=default, metadata={"help": help, **rules})
+
+
+def _duration(default: float, help: str, low: float = 0.001) -> Any:
+    return _setting(default, help, duration=True, low=low)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Where a deployment's topics are."""
+
+    bootstrap_servers: str = _setting("", "Kafka brokers, as host:port,host:port.")
+    topic_prefix: str = _setting("", "Goes before every topic, group and transactional id.")
+    kafka_config: Path | None = _setting(None, "A librdkafka properties file, for TLS or SASL.")
+    article_published_topic: str = _setting("article-published", "Another name for this topic.")
+    page_visit_topic: str = _setting("page-visit", "Another name for this topic.")
+    click_topic: str = _setting("click", "Another name for this topic.")
+    impression_topic: str = _setting("impression", "Another name for this topic.")
+    recommendations_topic: str = _setting("recommendations", "Another name for this topic.")
+    dead_letter_topic: str = _setting("dead-letter", "Another name for this topic.")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            rules, value = setting.metadata, getattr(self, setting.name)
+            flag = "--" + setting.name.replace("_", "-")
+            if "choices" in rules and value not in rules["choices"]:
+                raise UserError(f"{flag} is one of {', '.join(rules['choices'])}, not {value!r}")
+            if "low" in rules and not rules["low"] <= value <= rules.get("high", math.inf):
+                most = f" and at most {rules['high']}" if "high" in rules else ""
+                raise UserError(f"{flag} must be at least {rules['low']}{most}, not {value}")
+
+    @property
+    def renames(self) -> dict[str, str]:
+        """Each public topic's name before the prefix, by its default name."""
+        return {name: getattr(self, name.replace("-", "_") + "_topic") for name in PUBLIC_TOPICS}
+
+    def topic(self, name: str) -> str:
+        """The full name of a public or internal topic."""
+        return self.topic_prefix + self.renames.get(name, name)
+
+
+@dataclass(frozen=True)
+class Settings(Connection):
+    """How the service behaves. Give every role of a deployment the same ones."""
+
+    model: Path | None = _setting(None, "A folder written by `train`. Default: untrained NRMS.")
+    encoder: str = _setting(DEFAULT_ENCODER, "The sentence encoder: a hub name or a folder.")
+    timezone: str = _setting("UTC", "The zone of times that come with no offset.")
+
+    bandit: str = _setting("hybrid", "Which LinUCB ranks.", choices=("hybrid", "disjoint"))
+    alpha: float = _setting(0.3, "The weight of LinUCB's uncertainty bonus.", low=0, high=100)
+    explore: float = _setting(0.02, "The share of slots filled at random.", low=0, high=1)
+    holdout: float = _setting(0.0, "The share of readers served by popularity.", low=0, high=1)
+    learn_from: str = _setting(
+        "recommendations", "What counts as shown.", choices=("recommendations", "impressions")
+    )
+    max_showings: int = _setting(
+        10,
+        "Unclicked showings before an article is a reader's last resort. 0: off.",
+        low=0,
+        high=15,
+    )
+    max_per_section: int = _setting(0, "Slots of one slate for one section. 0: any.", low=0)
+
+    max_article_age: float = _duration(48 * HOUR, "How long an article lives, unless it says.")
+    max_visit_age: float = _duration(MINUTE, "A visit's deadline, unless it says.")
+    attribution_window: float = _duration(30 * MINUTE, "How long a slate can earn clicks.")
+
+    pool_size: int = _setting(5000, "The newest live articles that a visit chooses from.", low=0)
+    article_retention: float = _duration(30 * DAY, "How long a dead article stays in the catalog.")
+    max_articles: int = _setting(200_000, "Articles in the catalog, and in the bandit.", low=1)
+    reader_retention: float = _duration(30 * DAY, "How long an idle reader is remembered.")
+    max_readers: int = _setting(1_000_000, "Readers kept for each partition.", low=1)
+    max_open_slates: int = _setting(250_000, "Open slates kept for each partition.", low=1)
+    max_early_events: int = _setting(
+        20_000, "Visits that early clicks may wait for, for each partition.", low=1
+    )
+    reader_cap: int = _setting(500, "Slates an hour with which one reader may teach.", low=1)
+
+    partitions: int = _setting(6, "Partitions of new topics: the most rankers at once.", low=1)
+    replication_factor: int = _setting(0, "Copies of new topics. 0: up to 3 brokers.", low=0)
+    instance: str | None = _setting(None, "A name that is this process's alone, across restarts.")
+    session_timeout: float = _duration(6.0, "How long a silent worker keeps its partitions.", 1)
+    commit_interval: float = _duration(0.01, "The least time between two transactions.", 0)
+    learn_interval: float = _duration(0.25, "How often the learner publishes.")
+    threads: int = _setting(1, "Threads for encoding titles. Other roles use one.", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        time_zone(self.timezone)
+
+
+def time_zone(name: str) -> ZoneInfo:
+    """The zone that --timezone names."""
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UserError(f"--timezone {name!r} is not a zone name such as Europe/Oslo") from None

@@ -1,0 +1,180 @@
+"""The articles role's Faust app: checks each published article and adds it to the catalog.
+
+Faust cannot commit writes and offsets together, so this is at least once, and its writes are
+harmless to repeat. Titles are encoded apart, in `encoder`, so a retraction waits for none of them.
+"""
+
+import asyncio
+import ssl
+import time
+from typing import Any
+
+import faust
+from aiokafka.errors import KafkaError as FaustKafkaError
+from confluent_kafka import KafkaError, KafkaException, Producer
+from faust.transport.drivers import aiokafka as driver
+
+from streamrec.decoding import BadEvent, decode
+from streamrec.errors import UserError
+from streamrec.events import Article
+from streamrec.ranking.catalog import revision_record
+from streamrec.ranking.intake import dead_letter
+from streamrec.ranking.revisions import Revision
+from streamrec.settings import Connection, time_zone
+from streamrec.stream import clients, metrics
+from streamrec.stream.worker import Worker
+
+_TOPIC = "article-published"
+_MOST_IN_FLIGHT = 2000
+
+
+class _CommittedReader(driver.AIOKafkaConsumerThread):
+    """Faust reads aborted records unless its own transactions are on, and has no setting for it."""
+
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        return consumer
+
+
+class _Consumer(driver.Consumer):
+    def _new_consumer_thread(self) -> Any:
+        return _CommittedReader(self, loop=self.loop, beacon=self.beacon)
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+class _App(faust.App):
+    def _new_transport(self) -> Any:
+        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+
+def credentials(connection: Connection) -> Any:
+    """The TLS and SASL settings of --kafka-config, in Faust's terms."""
+    given = clients.user_properties(connection)
+    protocol, context = given.get("security.protocol", "plaintext").lower(), None
+    if protocol.endswith("ssl"):
+        context = ssl.create_default_context(cafile=given.get("ssl.ca.location"))
+        context.check_hostname = given.get("ssl.endpoint.identification.algorithm") != "none"
+        if certificate := given.get("ssl.certificate.location"):
+            key = given.get("ssl.key.location"), given.get("ssl.key.password")
+            context.load_cert_chain(certificate, *key)
+    if not protocol.startswith("sasl"):
+        return context and faust.SSLCredentials(context)
+    mechanism = given.get("sasl.mechanism", given.get("sasl.mechanisms", "GSSAPI")).upper()
+    if mechanism not in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
+        raise UserError(f"--kafka-config: the articles role has PLAIN and SCRAM, not {mechanism}")
+    return faust.SASLCredentials(
+        username=given.get("sasl.username"),
+        password=given.get("sasl.password"),
+        mechanism=mechanism,
+        ssl_context=context,
+    )
+
+
+class ArticlesWorker(Worker):
+    name = "articles"
+    recoverable = (KafkaException, FaustKafkaError, ConnectionError, TimeoutError)
+    _failure: Exception | None = None
+
+    def session(self) -> None:
+        # Keep trying for ever: an event is acknowledged only once its record is in Kafka.
+        required = {"message.timeout.ms": 0, "delivery.report.only.error": False}
+        producer = clients.producer(self.settings, required)
+        try:
+            asyncio.run(self._serve(producer))
+        finally:
+            producer.purge(blocking=False)
+
+    def _new_app(self) -> faust.App:
+        settings = self.settings
+        servers = [server.strip() for server in settings.bootstrap_servers.split(",")]
+        return _App(
+            settings.topic_prefix + self.name,
+            broker=[f"kafka://{server.rpartition('://')[2]}" for server in servers],
+            broker_credentials=credentials(settings),
+            broker_session_timeout=settings.session_timeout,
+            broker_heartbeat_interval=min(0.5, settings.session_timeout / 4),
+            broker_rebalance_timeout=20,
+            broker_request_timeout=max(30, settings.session_timeout),
+            broker_commit_interval=1,
+            broker_commit_livelock_soft_timeout=365 * 86400,  # a quiet night is no fault
+            consumer_max_fetch_size=clients.MAX_RECORD_BYTES,
+            key_serializer="raw",
+            value_serializer="raw",
+            table_standby_replicas=0,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            stream_wait_empty=False,
+            stream_recovery_delay=0,
+            web_enabled=False,
+            loop=asyncio.get_running_loop(),
+        )
+
+    async def _serve(self, producer: Producer) -> None:
+        app, self._failure = self._new_app(), None
+
+        @app.agent(app.topic(self.settings.topic(_TOPIC)), name="catalog")
+        async def catalog(stream: Any) -> None:
+            # Faust would acknowledge even an event that raised, so that is done by hand.
+            async for event in stream.noack().events():
+                try:
+                    self._write(producer, event)
+                except Exception as error:
+                    self._failure = error
+                    return
+                while len(producer) > _MOST_IN_FLIGHT:
+                    await asyncio.sleep(0.01)
+
+        starting = asyncio.ensure_future(app.start())
+        try:
+            while not self.stop.is_set():
+                producer.poll(0)
+                if failure := self._failure or (starting.done() and starting.exception()):
+                    raise failure
+                if app.crashed or app.should_stop:
+                    raise ConnectionError(f"Faust stopped: {app.crash_reason!r}")
+                self.ready = starting.done() and not app.rebalancing
+                await asyncio.sleep(0.05)
+        finally:
+            starting.cancel()
+            producer.flush(2)
+            try:
+                await asyncio.wait_for(app.stop(), 10)
+            except TimeoutError:
+                clients.warn(
+                    KafkaError(KafkaError._TIMED_OUT), "articles could not leave its group"
+                )
+
+    def _write(self, producer: Producer, event: Any) -> None:
+        message, settings, now = event.message, self.settings, time.time()
+        try:
+            article = decode(_TOPIC, message.value, time_zone(settings.timezone))
+        except BadEvent as error:
+            source, room = (
+                (message.topic, message.partition, message.offset),
+                self.layout.dead_letter_bytes,
+            )
+            value: bytes | None = dead_letter(
+                _TOPIC, source, str(error), message.value or b"", room
+            )
+            topic, key, metric = "dead-letter", None, metrics.DEAD_LETTERS
+        else:
+            assert isinstance(article, Article)
+            arrival = message.timestamp if 0 < (message.timestamp or 0) < now else now
+            age = settings.max_article_age
+            key, value = revision_record(
+                Revision(article, arrival, message.offset, message.partition, age)
+            )
+            topic, metric = "catalog", metrics.EVENTS
+
+        def delivered(error: KafkaError | None, _: object) -> None:
+            if error:
+                self._failure = KafkaException(error)
+            else:
+                event.ack()
+                metric.labels(_TOPIC).inc()
+
+        producer.produce(settings.topic(topic), value, key, 0, on_delivery=delivered)

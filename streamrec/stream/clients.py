@@ -1,0 +1,149 @@
+"""Makes Kafka clients, all with the user's connection settings and one way of reporting trouble."""
+
+import logging
+import math
+import time
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient, ClusterMetadata
+
+from streamrec.errors import UserError
+from streamrec.settings import Connection
+
+log = logging.getLogger(__name__)
+
+MAX_RECORD_BYTES = 4 * 2**20
+_CUT_OFF = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
+_WARN_EVERY = 10.0
+_warned_at: dict[int, float] = {}
+
+
+class Stopped(Exception):
+    """The service was asked to stop while it was waiting for something."""
+
+
+class Unreachable(UserError):
+    """No broker answered."""
+
+
+def user_properties(connection: Connection) -> dict[str, str]:
+    """The lines of the --kafka-config file."""
+    if not connection.kafka_config:
+        return {}
+    properties = {}
+    text = connection.kafka_config.read_text(encoding="utf-8-sig", errors="replace")
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if line and not line.startswith(("#", "!")):
+            name, equals, value = line.partition("=")
+            if not equals:
+                raise UserError(f"{connection.kafka_config}, line {number}: expected name=value")
+            properties[name.strip().lower()] = value.strip()
+    return properties
+
+
+def warn(error: KafkaError, doing: str) -> None:
+    """Log trouble that the client retries by itself, each kind at most every few seconds."""
+    if time.monotonic() - _warned_at.get(error.code(), -math.inf) >= _WARN_EVERY:
+        _warned_at[error.code()] = time.monotonic()
+        log.warning("%s: %s; retrying", doing, error.str())
+
+
+def _config(connection: Connection, tuning: dict[str, Any], required: dict[str, Any]) -> Any:
+    def on_error(error: KafkaError) -> None:
+        if error.code() in _CUT_OFF:
+            warn(error, unreachable(connection))
+
+    return {
+        "client.id": "streamrec",
+        "log_level": 0,
+        "error_cb": on_error,
+        "socket.nagle.disable": True,
+        "message.max.bytes": MAX_RECORD_BYTES,
+        "reconnect.backoff.max.ms": 1000,
+        # A transaction's first requests are often told to retry while the last one is closing.
+        "retry.backoff.ms": 2,
+        "retry.backoff.max.ms": 250,
+        **tuning,
+        **user_properties(connection),
+        "bootstrap.servers": connection.bootstrap_servers,
+        **required,
+    }
+
+
+def _make(kind: Any, config: dict[str, Any]) -> Any:
+    try:
+        return kind(config)
+    except KafkaException as error:
+        raise UserError(f"--kafka-config: {error.args[0].str()}") from None
+
+
+def unreachable(connection: Connection) -> str:
+    return f"cannot reach Kafka at {connection.bootstrap_servers}"
+
+
+def admin(connection: Connection) -> AdminClient:
+    return _make(AdminClient, _config(connection, {}, {"allow.auto.create.topics": False}))
+
+
+def cluster(connection: Connection, client: AdminClient, timeout: float = 10) -> ClusterMetadata:
+    """The brokers and topics. Raises Unreachable if there is no answer in time."""
+    try:
+        return client.list_topics(timeout=timeout)
+    except KafkaException as error:
+        raise Unreachable(f"{unreachable(connection)}: {error.args[0].str()}") from None
+
+
+def producer(connection: Connection, required: dict[str, Any] | None = None) -> Producer:
+    tuning = {
+        "linger.ms": 5,  # a flush or a commit sends at once
+        "batch.size": 500_000,
+        "partitioner": "murmur2_random",  # as Java's, so that others can join on the key
+        "queue.buffering.max.messages": 0,
+        "delivery.report.only.error": True,
+    }
+    required = {"enable.idempotence": True, **(required or {})}
+    return _make(Producer, _config(connection, tuning, required))
+
+
+def consumer(
+    connection: Connection, group: str, required: dict[str, Any] | None = None
+) -> Consumer:
+    """Reads committed records from the earliest, and commits nothing by itself."""
+    tuning = {
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+        "fetch.error.backoff.ms": 100,
+        "topic.metadata.refresh.interval.ms": 30_000,
+    }
+    required = {
+        "group.id": connection.topic_prefix + group,
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "isolation.level": "read_committed",
+        "enable.partition.eof": True,
+        **(required or {}),
+    }
+    return _make(Consumer, _config(connection, tuning, required))
+
+
+def group_member(session_timeout: float) -> dict[str, Any]:
+    """Settings for a consumer that shares partitions, and keeps its own through a rebalance."""
+    return {
+        "group.protocol": "classic",
+        "partition.assignment.strategy": "cooperative-sticky",
+        "session.timeout.ms": int(session_timeout * 1000),
+        "heartbeat.interval.ms": int(min(500, session_timeout * 250)),
+        "max.poll.interval.ms": 900_000,  # a restore does not poll
+    }
+
+
+def send(connection: Connection, topic: str, partition: int, records: list[Any]) -> None:
+    """Write (key, value) records to an internal topic, and wait until Kafka has them."""
+    errors: list[KafkaError] = []
+    client = producer(connection, {"on_delivery": lambda error, _: errors.append(error)})
+    for key, value in records:
+        client.produce(connection.topic(topic), value, key, partition)
+    if client.flush(30) or errors:
+        cause = errors[0].str() if errors else unreachable(connection)
+        raise UserError(f"could not write to {connection.topic(topic)}: {cause}")

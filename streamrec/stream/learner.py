@@ -1,0 +1,70 @@
+"""The learner role: `outcomes` in, `bandit-state` out.
+
+`outcomes` has one partition, so the group gives it to one learner and any other is a standby.
+"""
+
+import logging
+from collections import Counter
+from typing import Any
+
+from streamrec.nrms.model import load_model
+from streamrec.ranking.learner import Learner
+from streamrec.ranking.messages import unpack_outcomes
+from streamrec.ranking.snapshot import Head, Snapshot
+from streamrec.ranking.warmup import warm_up
+from streamrec.stream import follower, metrics
+from streamrec.stream.loop import Batch, Partition, TransactionalWorker
+
+log = logging.getLogger(__name__)
+
+
+class LearnerWorker(TransactionalWorker):
+    name = "learner"
+    inputs = ("outcomes",)
+    batch_size = 256
+    tick_every = 2.0  # an idle learner still writes the head, whose age rankers report
+    compression = "none"  # float64 sums hardly shrink
+    learner: Learner | None = None
+
+    def run(self) -> None:
+        warm_up(self.settings, load_model(None))
+        super().run()
+
+    def gather(self) -> list[Any]:
+        return self.consumer.consume(self.batch_size, self.settings.learn_interval)
+
+    def take(self, partitions: list[Partition]) -> None:
+        if any(number == 0 for _, number in partitions):
+            stored = Snapshot()
+            follower.load(self.settings, {("bandit-state", 0): stored.apply}, self.stop, self.name)
+            self.learner = Learner(self.settings, stored)
+            log.info("learner took over, with %d clicks learned so far", stored.head.clicks)
+
+    def release(self, partitions: list[Partition]) -> None:
+        if any(number == 0 for _, number in partitions):
+            self.learner = None
+
+    def step(self, messages: list[Any], now: float) -> Batch:
+        if not (learner := self.learner):
+            return Batch()
+        before = _totals(learner.head)
+        outcomes = (outcome for message in messages for outcome in unpack_outcomes(message.value()))
+        topic = self.settings.topic("bandit-state")
+        records = [(topic, value, key, 0, None) for key, value in learner.step(outcomes, now)]
+
+        def count() -> None:
+            for metric, number in (_totals(learner.head) - before).items():
+                metric.inc(number)
+            metrics.HELD.labels("arm").set(len(learner.counters.row_of))
+
+        return Batch(list(records), count)
+
+
+def _totals(head: Head) -> Counter[Any]:
+    totals: Counter[Any] = Counter(
+        {metrics.IMPRESSIONS: head.impressions, metrics.CLICKS: head.clicks}
+    )
+    for kind, causes in head.unlearned.items():
+        for cause, number in causes.items():
+            totals[metrics.UNLEARNED.labels(kind, cause)] = number
+    return totals

@@ -1,0 +1,102 @@
+"""Runs some roles in one process, a thread for each worker."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+from confluent_kafka import KafkaException
+from threadpoolctl import threadpool_limits
+
+from streamrec.nrms.model import load_model
+from streamrec.settings import Settings
+from streamrec.stream import clients, topics
+from streamrec.stream.intake import IntakeWorker
+from streamrec.stream.learner import LearnerWorker
+from streamrec.stream.ranker import RankerWorker
+from streamrec.stream.worker import Worker
+
+log = logging.getLogger(__name__)
+
+ROLES = ("intake", "articles", "ranker", "learner")
+
+
+class Service:
+    """`start` returns at once. The first failure of any worker stops them all."""
+
+    def __init__(self, settings: Settings, roles: Sequence[str] = ROLES) -> None:
+        self.settings, self.roles = settings, roles
+        self.model = load_model(settings.model, settings.encoder)
+        self.stop = threading.Event()
+        self.failure: BaseException | None = None
+        self.workers: list[Worker] = []
+        self._expected = len(roles) + ("articles" in roles)
+        self._threads: list[threading.Thread] = []
+
+    @property
+    def ready(self) -> bool:
+        workers = self.workers
+        return len(workers) == self._expected and all(worker.ready for worker in workers)
+
+    def start(self) -> None:
+        threadpool_limits(1, user_api="blas")  # batches are small, and other roles need the cores
+        self._spawn("start", self._start_workers)
+
+    def close(self) -> None:
+        """Let each worker finish its batch and leave its group. Raises a worker's failure."""
+        self.stop.set()
+        for thread in self._threads:  # the first of them may still be adding to the list
+            thread.join(20)
+        if self.failure:
+            raise self.failure
+
+    def __enter__(self) -> "Service":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except clients.Stopped:
+                pass
+            except BaseException as error:
+                self.failure = self.failure or error
+                self.stop.set()
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def _prepare_topics(self) -> topics.Layout:
+        while not self.stop.is_set():
+            try:
+                return topics.ensure(self.settings)
+            except clients.Unreachable as error:
+                log.warning("%s; retrying", error)
+            except KafkaException as error:
+                log.warning("cannot check the topics yet: %s; retrying", error.args[0].str())
+            self.stop.wait(0.5)
+        raise clients.Stopped
+
+    def _start_workers(self) -> None:
+        common = self.settings, self._prepare_topics(), self.stop
+        if "intake" in self.roles:
+            self._launch(IntakeWorker(*common))
+        if "ranker" in self.roles:
+            self._launch(RankerWorker(*common, self.model))
+        if "learner" in self.roles:
+            self._launch(LearnerWorker(*common))
+        if "articles" in self.roles:  # only this role loads Faust and torch
+            from streamrec.stream.articles import ArticlesWorker
+
+            self._launch(ArticlesWorker(*common))
+            from streamrec.stream.encoder import EncoderWorker
+
+            self._launch(EncoderWorker(*common, self.model))
+
+    def _launch(self, worker: Worker) -> None:
+        self.workers.append(worker)
+        self._spawn(worker.name, worker.run)

@@ -1,0 +1,80 @@
+"""Reads a deployment's stored state and logs from outside the service, and sends it commands."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from streamrec.ranking.catalog import Catalog, Pin, pin_record
+from streamrec.ranking.intake import partition_of
+from streamrec.ranking.messages import Arrival, Erase, Outcome, unpack_outcomes
+from streamrec.ranking.readers import Reader, Readers, erasure_key, reader_key
+from streamrec.ranking.snapshot import Snapshot
+from streamrec.ranking.stored import pack
+from streamrec.settings import Connection, Settings
+from streamrec.stream import clients, follower, topics
+
+
+class Deployment:
+    """Raises UserError if Kafka cannot be reached or has no such deployment."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.partitions = topics.find(connection).partitions
+
+    def state(self, model: str = "", dim: int = 0) -> tuple[Catalog, Snapshot]:
+        """The catalog, with one model's vectors if it is named, and the bandit."""
+        catalog, snapshot = Catalog(model, dim), Snapshot()
+        sinks = {("catalog", 0): catalog.apply, ("bandit-state", 0): snapshot.apply}
+        follower.load(self.connection, sinks)
+        return catalog, snapshot
+
+    def catalog(self) -> Catalog:
+        catalog = Catalog()
+        follower.load(self.connection, {("catalog", 0): catalog.apply})
+        return catalog
+
+    def reader(self, user_id: str) -> Reader:
+        """An empty reader if none is stored."""
+        table, wanted = Readers(Settings()), reader_key(user_id)
+
+        def keep(key: bytes, value: bytes | None) -> None:
+            if key == wanted:
+                table.load(key, value)
+
+        source = "reader-state", partition_of(user_id, self.partitions)
+        follower.load(self.connection, {source: keep})
+        return table.reader(user_id)
+
+    def outcomes(self, take: Callable[[Outcome], None]) -> None:
+        """Give `take` every outcome that Kafka still has, in order."""
+
+        def unpack(_: bytes, value: bytes | None) -> None:
+            for outcome in unpack_outcomes(value or b""):
+                take(outcome)
+
+        follower.load(self.connection, {("outcomes", 0): unpack})
+
+    def pin(self, pin: Pin) -> None:
+        clients.send(self.connection, "catalog", 0, [pin_record(pin)])
+
+    def unpin(self, article_id: str, placement: str | None) -> int:
+        """Remove the article's pin for one placement, or all of them. Returns how many went."""
+        keys = [
+            key
+            for key, pin in self.catalog().pins.items()
+            if pin.article_id == article_id and placement in (None, pin.placement)
+        ]
+        clients.send(self.connection, "catalog", 0, [(key, None) for key in keys])
+        return len(keys)
+
+    def erase(self, user_id: str, wait: float) -> bool:
+        """Queue an erasure. Returns whether a ranker committed it within `wait` seconds."""
+        partition, key, marks = partition_of(user_id, self.partitions), erasure_key(user_id), []
+        sinks = {("reader-state", partition): lambda k, v: marks.append(v) if k == key else None}
+        with closing(follower.Follower(self.connection, sinks, from_end=True)) as state:
+            record = None, pack([Arrival(Erase(user_id), 0.0)])
+            clients.send(self.connection, "reader-events", partition, [record])
+            deadline = time.monotonic() + wait
+            while not any(marks) and time.monotonic() < deadline:
+                state.poll(0.1)
+        return any(marks)
