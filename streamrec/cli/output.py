@@ -33,5 +33,6 @@ def log_to_stderr(level: int) -> None:
     """Show the service's log. Faust's and aiokafka's is left out: the workers report for them."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("streamrec").setLevel(level)
-    for library in ("faust", "mode", "aiokafka", "asyncio"):
+    # Faust logs under the name of the module that subclasses it, too.
+    for library in ("faust", "mode", "aiokafka", "asyncio", "streamrec.stream.articles"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
