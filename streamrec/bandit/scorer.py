@@ -42,6 +42,7 @@ class Slots(NamedTuple):
     visit: Array
     article: Array
     reason: Array
+    greedy: Array  # 1 where the article is the best one left, whether or not by chance
     score: Array
     bonus: Array
     propensity: Array
@@ -98,7 +99,7 @@ class Scorer:
         and seeds are (b,) int64. pins is (b, any) int32: the article pinned to each slot, or -1.
         """
         rows, others, _ = _triangle(x.shape[1])
-        whole = np.empty((3, int(counts.sum())), np.int64)
+        whole = np.empty((4, int(counts.sum())), np.int64)
         real = np.empty((3, whole.shape[1]))
         filled = _choose(
             x @ self._theta,
@@ -253,6 +254,7 @@ def _choose(
         for slot in range(counts[b]):
             if slot < pinned and pins[b, slot] >= 0:
                 chosen, reason, propensity = np.int64(pins[b, slot]), PINNED, 1.0
+                greedy = -1
             else:
                 if left[0] == 0:
                     for a in range(size):
@@ -284,6 +286,7 @@ def _choose(
             if not exact[chosen]:
                 make_exact(b, int(chosen))
             whole[0, filled], whole[1, filled], whole[2, filled] = b, chosen, reason
+            whole[3, filled] = chosen == greedy
             real[0, filled], real[1, filled] = value[chosen], value[chosen] - mean[chosen]
             real[2, filled] = propensity
             filled += 1

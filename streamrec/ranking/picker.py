@@ -216,11 +216,10 @@ class Picker:
         first = places == 1
         if pins.size:
             first &= pins.max(axis=1)[slots.visit] < 0
-        greedy = slots.propensity[first] > 1 - self.settings.explore - 1e-12
         choices, agrees = _compare(
             slots.visit[first], slots.article[first], standing, pool.popularity, context.similarity
         )
-        agrees[slots.visit[first]] |= greedy
+        agrees[slots.visit[first]] |= slots.greedy[first]
         return choices.tolist(), agrees.tolist()
 
 
