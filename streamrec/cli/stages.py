@@ -1,0 +1,58 @@
+"""What long commands share: a progress bar for each stage, and an orderly end on a signal."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.progress import TaskID
+
+from streamrec.cli.output import progress_bars, stderr
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function to call with a stage's name, how much of it is done, and its total.
+
+    Away from a terminal, each stage is one line as it begins.
+    """
+    bars = progress_bars()
+    tasks: dict[str, TaskID] = {}
+
+    def report(name: str, done: int, total: int) -> None:
+        if name not in tasks:
+            tasks[name] = bars.add_task(name, total=total)
+            if not stderr.is_terminal:
+                stderr.print(f"{name} ({total:,})")
+        bars.update(tasks[name], completed=done)
+
+    if stderr.is_terminal:
+        with bars:
+            yield report
+    else:
+        yield report
+
+
+@contextmanager
+def ending_on_signals() -> Iterator[None]:
+    """Turn the first signal into an exception, and ignore later ones so that clean-up finishes."""
+    # SIGINT is set too, because a shell starts background jobs with it ignored.
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        if not received:
+            received.append(number)
+            raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    except BaseException:
+        if not received:  # else whatever it became on its way through a library
+            raise
+        stderr.print("Stopped.")
+        raise typer.Exit(128 + received[0]) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,94 @@
+"""The demo: a broker, every role and a simulated audience, all in this process's care."""
+
+import math
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from streamrec.client import ClientError
+from streamrec.errors import UserError
+from streamrec.local import waiting
+from streamrec.local.broker import KafkaUnavailable, LocalKafka, in_process_cluster
+from streamrec.local.demo_audience import Audience
+from streamrec.local.jvm import find_jars, find_java
+from streamrec.settings import Settings
+from streamrec.stream import clients
+from streamrec.stream.service import Service
+
+_TICK = 0.05
+
+
+@contextmanager
+def broker(settings: Settings, say: Callable[[str], None]) -> Iterator[tuple[str, Settings]]:
+    """Gives the kind of broker (external, kafka or in-process), and settings that point at it."""
+    token = secrets.token_hex(3)
+    # With a name of its own, no worker leaves a file of names in the user's state folder.
+    settings = replace(settings, instance=f"demo-{token}")
+    if settings.bootstrap_servers:
+        clients.cluster(settings, clients.admin(settings))
+        prefix = settings.topic_prefix or f"demo-{token}-"
+        say(f"Using Kafka at {settings.bootstrap_servers}, with --topic-prefix {prefix}")
+        yield "external", replace(settings, topic_prefix=prefix)
+        return
+    with ExitStack() as stack:
+        try:
+            find_java()
+            find_jars()
+            say("Starting Apache Kafka on this machine")
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamrec-demo-"))
+            kind, servers = "kafka", stack.enter_context(LocalKafka(Path(folder))).bootstrap_servers
+        except KafkaUnavailable as error:
+            say(f"No real Kafka here ({error}). Using librdkafka's in-process cluster instead.")
+            kind, servers = "in-process", stack.enter_context(in_process_cluster())
+        yield kind, replace(settings, bootstrap_servers=servers, kafka_config=None)
+
+
+@contextmanager
+def open_newsroom(settings: Settings, seed: int, report: waiting.Report) -> Iterator["Demo"]:
+    """Start every role, and give it the stories and histories from before the start."""
+    try:
+        with Service(settings) as service:
+            waiting.await_ready(service, report)
+            report = waiting.watching(service, report)
+            with waiting.new_client(settings) as client:
+                client.connect()
+                audience = Audience(client, seed)
+                waiting.await_articles(settings, audience.publish(time.time()), set(), report)
+                waiting.load_histories(settings, client, audience.histories(), report)
+                with closing(waiting.Learning(settings)) as learning:
+                    yield Demo(service, audience, learning)
+    except ClientError as error:
+        raise UserError(str(error)) from None
+
+
+class Demo:
+    def __init__(self, service: Service, audience: Audience, learning: waiting.Learning) -> None:
+        self._service, self.audience, self._learning = service, audience, learning
+
+    def play(self, duration: float, show: Callable[[float], None]) -> None:
+        """Let readers come for `duration` seconds, then wait for every slate and click.
+
+        `show` is called often, with the seconds gone.
+        """
+        audience, start = self.audience, time.time()
+        report = waiting.watching(
+            self._service, lambda *_: show(min(duration, time.time() - start))
+        )
+        audience.skip_visits(now := start)
+        while now < start + duration:
+            time.sleep(_TICK)
+            now = min(time.time(), start + duration)
+            audience.publish(now)
+            audience.visit(now)
+            audience.look(0)
+            audience.click(now)
+            report("", 0, 0)
+        stage = waiting.Stage("Answering visits", audience.visits, report, "ranker role")
+        while not stage.finished(audience.recommendations):
+            audience.look(_TICK)
+        audience.click(math.inf)
+        self._learning.wait(audience.visits, audience.served.clicks, report)
