@@ -1,0 +1,86 @@
+"""`streamrec report`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+from rich.table import Table
+
+from streamrec.cli.options import duration, identifier, with_settings
+from streamrec.cli.output import JsonFlag, finish, stderr
+from streamrec.cli.period import Since, Until, Zone, period
+from streamrec.errors import UserError
+from streamrec.settings import Connection, Settings
+
+
+@with_settings(Connection)
+def report(
+    connection: Connection,
+    since: Since = None,
+    until: Until = None,
+    timezone: Zone = "UTC",
+    placement: Annotated[
+        str | None, typer.Option(parser=identifier, metavar="TEXT", help="Only this placement.")
+    ] = None,
+    confidence: Annotated[float, typer.Option(help="The level of every interval.")] = 0.95,
+    attribution_window: Annotated[
+        float, typer.Option(parser=duration, metavar="DURATION", help="As the service has it.")
+    ] = Settings.attribution_window,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure the lift over the holdout, and estimate other policies, from the service's log."""
+    from streamrec.offline.lift import Tally
+    from streamrec.offline.lift_summary import summarise
+    from streamrec.stream.stored import Deployment
+
+    if not 0.5 <= confidence <= 0.999:
+        raise UserError(f"--confidence is from 0.5 to 0.999, such as 0.95, not {confidence:g}")
+    tally = Tally(*period(since, until, timezone), placement, attribution_window)
+    with stderr.status("Reading the outcomes"):
+        Deployment(connection).outcomes(tally.add)
+    result = summarise(tally, confidence)
+    finish(result, as_json, *_for_people(result))
+
+
+def _for_people(result: dict[str, Any]) -> Iterator[RenderableType]:
+    interval = f"{100 * result['confidence']:g}% interval"
+    if result["visits"]:
+        yield f"{result['visits']:,} visits, {result['first_visit']} to {result['last_visit']}"
+    if result["policies"]:
+        table = _table("policy", "slots shown", "clicks", "click rate", interval)
+        for name, found in result["policies"].items():
+            name = "".join(c if c.isprintable() else " " for c in name)  # a page may have named it
+            table.add_row(name, f"{found['impressions']:,}", f"{found['clicks']:,}", *_rate(found))
+        yield from ("", table)
+    if (gain := result["lift"])["value"] is not None:
+        bounds = ""
+        if gain["low"] is not None:
+            bounds = f" ({interval} by reader: {gain['low']:+.1%} to {gain['high']:+.1%})"
+        yield f"\nLift in click rate over the holdout: {gain['value']:+.1%}{bounds}"
+    if result["slot_1"]:
+        yield "\nEstimates for slot 1 only, had another policy chosen it:"
+        table = _table("policy", "estimator", "click rate", interval, "effective samples")
+        for name, estimators in result["slot_1"].items():
+            for estimator, found in estimators.items():
+                size = f"{found['effective_sample_size']:,.0f}"
+                table.add_row(name, estimator, *_rate(found), size)
+        yield table
+    if left_out := result["left_out"]:
+        parts = (f"{count:,} {name.replace('_', ' ')}" for name, count in left_out.items())
+        yield f"\nLeft out: {', '.join(parts)}."
+    yield from result["notes"]
+
+
+def _table(*headings: str) -> Table:
+    table = Table(*headings, box=None, pad_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    return table
+
+
+def _rate(found: dict[str, Any]) -> tuple[str, str]:
+    return (
+        "no data" if found["ctr"] is None else f"{found['ctr']:.2%}",
+        "too little data" if found["low"] is None else f"{found['low']:.2%} to {found['high']:.2%}",
+    )
