@@ -4,12 +4,15 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from streamrec.errors import UserError
 from streamrec.ranking.catalog import Catalog, Pin, pin_record
 from streamrec.ranking.intake import partition_of
-from streamrec.ranking.messages import Arrival, Erase, Outcome, unpack_outcomes
-from streamrec.ranking.readers import Reader, Readers, erasure_key, reader_key
+from streamrec.ranking.messages import ARRIVALS, Arrival, Erase, Outcome, unpack_outcomes
+from streamrec.ranking.readers import ERASURE, READER, Reader, Readers, erasure_key, reader_key
 from streamrec.ranking.snapshot import Snapshot
-from streamrec.ranking.stored import pack
+from streamrec.ranking.stored import pack, unpack
 from streamrec.settings import Connection, Settings
 from streamrec.stream import clients, follower, topics
 
@@ -44,6 +47,40 @@ class Deployment:
         source = "reader-state", partition_of(user_id, self.partitions)
         follower.load(self.connection, {source: keep})
         return table.reader(user_id)
+
+    def readers(self) -> Readers:
+        """Every partition's readers and erasure marks in one table, without their slates."""
+        table = Readers(Settings())
+
+        def keep(key: bytes, value: bytes | None) -> None:
+            if key[:1] in (READER, ERASURE):
+                table.load(key, value)
+
+        follower.load(self.connection, {("reader-state", p): keep for p in range(self.partitions)})
+        return table
+
+    def queued_erasures(self) -> set[str]:
+        """The readers whose erasure no ranker has committed yet."""
+        topic, found = self.connection.topic("reader-events"), set[str]()
+        partitions = [TopicPartition(topic, number) for number in range(self.partitions)]
+        # An erasure is written outside any transaction, and must not hide behind an open one.
+        uncommitted = {"isolation.level": "read_uncommitted"}
+        with closing(clients.consumer(self.connection, "ranker", uncommitted)) as consumer:
+            consumer.assign(consumer.committed(partitions, timeout=30))
+            reading, deadline = set(range(self.partitions)), time.monotonic() + 60
+            while reading:
+                if time.monotonic() > deadline:
+                    raise UserError(f"reading {topic} stalled")
+                for message in consumer.consume(1000, 0.1):
+                    if not (error := message.error()):
+                        events = (a.event for a in unpack(message.value() or b"", ARRIVALS))
+                        found.update(e.user_id for e in events if isinstance(e, Erase))
+                        deadline = time.monotonic() + 60
+                    elif error.code() == KafkaError._PARTITION_EOF:
+                        reading.discard(message.partition() or 0)
+                    else:
+                        raise KafkaException(error)
+        return found
 
     def outcomes(self, take: Callable[[Outcome], None]) -> None:
         """Give `take` every outcome that Kafka still has, in order."""
