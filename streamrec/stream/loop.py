@@ -9,7 +9,7 @@ import math
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,8 @@ Partition = tuple[str, int]
 ANY_PARTITION = -1  # chosen by the key
 TRANSACTION_TIMEOUT = 10.0
 _IDLE_WAIT = 0.05
+_ABORT_WAIT = 2.0
+_REBALANCE_RETRIES = 3
 
 
 @dataclass
@@ -62,7 +64,7 @@ class TransactionalWorker(Worker):
         self.at_end: set[Partition] = set()
         self._arriving: set[Partition] | None = None
         self._member: str | None = None
-        producer = self.new_producer()
+        self._producer = self.new_producer()
         member = clients.group_member(settings.session_timeout)
         with closing(clients.consumer(settings, self.name, member)) as self.consumer:
             try:
@@ -72,11 +74,11 @@ class TransactionalWorker(Worker):
                     on_revoke=self._on_revoke,
                     on_lost=self._on_revoke,
                 )
-                self._work(producer)
+                self._work()
             finally:
                 self.ready = False
                 self._let_go(list(self.owned))
-                producer.purge(blocking=False)
+                self._producer.purge(blocking=False)
 
     def new_producer(self) -> Producer:
         """Also ends the transaction that this worker's last life left open."""
@@ -137,7 +139,7 @@ class TransactionalWorker(Worker):
         first = self.consumer.consume(1, _IDLE_WAIT)
         return first and first + self.consumer.consume(self.batch_size - 1, 0)
 
-    def _work(self, producer: Producer) -> None:
+    def _work(self) -> None:
         stepped_at = -math.inf
         while not self.stop.is_set():
             polled = self.gather()
@@ -153,7 +155,7 @@ class TransactionalWorker(Worker):
             stepped_at = started
             batch = self.step(messages, time.time())
             with metrics.COMMIT_SECONDS.labels(self.name).time():
-                self.commit(producer, batch, moved or set(self.owned))
+                self._commit_through_rebalances(batch, moved or set(self.owned))
             batch.on_commit()
             if self.drained:
                 time.sleep(max(0, started + self.settings.commit_interval - time.monotonic()))
@@ -177,31 +179,40 @@ class TransactionalWorker(Worker):
                 self.at_end.discard(partition)
         return messages, moved
 
+    def _commit_through_rebalances(self, batch: Batch, partitions: set[Partition]) -> None:
+        """A rebalance can pass while we keep our partitions, and that needs no restore."""
+        for retries_left in range(_REBALANCE_RETRIES, -1, -1):
+            try:
+                return self.commit(self._producer, batch, partitions)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.ILLEGAL_GENERATION or not retries_left:
+                    raise
+            # An abort drops unsent records but not their sequence numbers, and the broker would
+            # refuse this producer's next record for the gap.
+            self._producer = self.new_producer()
+            time.sleep(0.1)
+
     def commit(self, producer: Producer, batch: Batch, partitions: set[Partition]) -> None:
         """Returns once all of the batch is committed. If it raises, all or none of it may be."""
         offsets = [TopicPartition(*partition, self.owned[partition]) for partition in partitions]
-        for attempts_left in (2, 1, 0):
-            # 1. Write the outputs and the state changes.
-            producer.begin_transaction()
+        # 1. Write the outputs and the state changes.
+        producer.begin_transaction()
+        try:
             produce(producer, batch)
-            try:
-                # 2. Add the offsets, even if none moved: the group's check of them is what stops
-                #    a worker that has been replaced. Kafka skips that check for a consumer with
-                #    no member id, which is what a timed-out one has, so make sure of ours.
-                membership = self.consumer.consumer_group_metadata()
-                if not self._member or self.consumer.memberid() != self._member:
-                    raise KafkaException(KafkaError(KafkaError.UNKNOWN_MEMBER_ID))
-                producer.send_offsets_to_transaction(offsets, membership, TRANSACTION_TIMEOUT)
-                break
-            except KafkaException as error:
-                if not error.args[0].fatal():
-                    producer.abort_transaction(TRANSACTION_TIMEOUT)
-                # A rebalance can pass while we keep our partitions, and that needs no restore.
-                if error.args[0].code() != KafkaError.ILLEGAL_GENERATION or not attempts_left:
-                    raise
-                time.sleep(0.1)
-        # 3. Commit.
-        producer.commit_transaction(TRANSACTION_TIMEOUT)
+            # 2. Add the offsets, even if none moved: the group's check of them is what stops a
+            #    worker that has been replaced. Kafka skips that check for a consumer with no
+            #    member id, which is what a timed-out one has, so make sure of ours.
+            membership = self.consumer.consumer_group_metadata()
+            if not self._member or self.consumer.memberid() != self._member:
+                raise KafkaException(KafkaError(KafkaError.UNKNOWN_MEMBER_ID))
+            producer.send_offsets_to_transaction(offsets, membership, TRANSACTION_TIMEOUT)
+            # 3. Commit.
+            producer.commit_transaction(TRANSACTION_TIMEOUT)
+        except KafkaException:
+            # Readers downstream wait until it ends. If this fails too, the next producer ends it.
+            with suppress(KafkaException):
+                producer.abort_transaction(_ABORT_WAIT)
+            raise
 
 
 def produce(producer: Producer, batch: Batch) -> None:
