@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamrec.settings import Connection
 from streamrec.stream import clients, metrics
@@ -19,6 +19,24 @@ Source = tuple[str, int]  # a topic's default name, and a partition
 _BATCH = 5000
 _REPORT_EVERY = 2.0
 _GIVE_UP_AFTER = 120.0  # with no progress; far longer than any writer's transaction can stay open
+_LEADER_WAIT = 15.0
+
+
+def _offsets(
+    consumer: Consumer, partition: TopicPartition, stop: threading.Event | None = None
+) -> tuple[int, int]:
+    """A partition's first offset and its end. Waits for a leader, which a new topic lacks too."""
+    deadline = time.monotonic() + _LEADER_WAIT
+    while True:
+        try:
+            return consumer.get_watermark_offsets(partition, timeout=5)
+        except KafkaException as error:
+            denied = error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+            if denied or time.monotonic() > deadline:
+                raise
+        if stop and stop.is_set():
+            raise clients.Stopped
+        time.sleep(0.1)
 
 
 class Follower:
@@ -33,7 +51,7 @@ class Follower:
         self._consumer = clients.consumer(connection, "follower")
         starts = [TopicPartition(*source, OFFSET_BEGINNING) for source in self._sinks]
         for start in starts if from_end else ():
-            start.offset = self._consumer.get_watermark_offsets(start, timeout=10)[1]
+            start.offset = _offsets(self._consumer, start)[1]
         self._consumer.assign(starts)
 
     def close(self) -> None:
@@ -61,10 +79,7 @@ class Follower:
         """
         uncommitted = {"isolation.level": "read_uncommitted"}
         with closing(clients.consumer(self._connection, "follower", uncommitted)) as probe:
-            ranges = {
-                source: probe.get_watermark_offsets(TopicPartition(*source), timeout=10)
-                for source in self._sinks
-            }
+            ranges = {s: _offsets(probe, TopicPartition(*s), stop) for s in self._sinks}
 
         def remaining() -> int:
             return sum(

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from confluent_kafka import KafkaError, KafkaException
+
 from streamrec.decoding import SIZE_LIMITS, BadEvent, decode
 from streamrec.ranking.intake import Sorter, dead_letter, partition_of
 from streamrec.ranking.messages import Arrival, Progress
@@ -22,12 +24,16 @@ class IntakeWorker(TransactionalWorker):
     def take(self, partitions: list[Partition]) -> None:
         self._kinds = {self.settings.topic(name): name for name in self.inputs}
         self._zone = time_zone(self.settings.timezone)
-        self._sources = sum(
-            len(self.consumer.list_topics(topic, timeout=10).topics[topic].partitions)
-            for topic in self._kinds
-        )
+        self._sources = sum(map(self._partition_count, self._kinds))
         self._reached: dict[Partition, float] = {}
         self._reported_at = 0.0
+
+    def _partition_count(self, topic: str) -> int:
+        """A broker that is starting may list none, and rankers would then evict too soon."""
+        found = self.consumer.list_topics(topic, timeout=10).topics[topic]
+        if found.error or not found.partitions:
+            raise KafkaException(found.error or KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
+        return len(found.partitions)
 
     def step(self, messages: list[Any], now: float) -> Batch:
         batch, sorter, partitions = Batch(), Sorter(), self.layout.partitions
