@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from confluent_kafka import KafkaException
@@ -18,6 +19,7 @@ from streamrec.stream.worker import Worker
 log = logging.getLogger(__name__)
 
 ROLES = ("intake", "articles", "ranker", "learner")
+_STOP_WAIT = 20.0  # for all workers together; only one that cannot reach Kafka needs it
 
 
 class Service:
@@ -44,8 +46,9 @@ class Service:
     def close(self) -> None:
         """Let each worker finish its batch and leave its group. Raises a worker's failure."""
         self.stop.set()
+        deadline = time.monotonic() + _STOP_WAIT
         for thread in self._threads:  # the first of them may still be adding to the list
-            thread.join(20)
+            thread.join(max(0, deadline - time.monotonic()))
         if self.failure:
             raise self.failure
 
