@@ -1,0 +1,140 @@
+"""Compares the stored state with the oracle, and the bandit with a fresh fold of `outcomes`.
+
+The service's code is used only to open its stored records.
+"""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamrec.bandit import features
+from streamrec.bandit.scorer import PINNED
+from streamrec.ranking.catalog import Catalog
+from streamrec.ranking.messages import Clicked, Slate, unpack_outcomes
+from streamrec.ranking.readers import Readers
+from streamrec.ranking.snapshot import Snapshot
+from streamrec.settings import Settings
+from tests.faults.oracle import Oracle, differences
+
+# Of a matrix's largest entry. Another order of summing gives about 1e-14, and one showing too many
+# in a million gives about 1e-6.
+TOLERANCE = 1e-10
+
+
+@dataclass
+class Audit:
+    oracle: Oracle
+    problems: list[str]
+    largest_error: float
+
+
+def audit(logs, reader_cap, catalog=True):
+    """Call it once the load has stopped and the service has settled."""
+    oracle = Oracle(logs.read, logs.prefix, reader_cap)
+    snapshot = Snapshot()
+    for record in logs.read("bandit-state"):
+        snapshot.apply(record.key, record.value)
+    logged, lessons = _read_outcomes(logs)
+    errors = _errors(snapshot, lessons)
+    problems = [
+        *oracle.problems,
+        *_check_readers(logs, oracle),
+        *differences("counts", dict(oracle.counts), _counts(snapshot.head)),
+        *differences("outcomes", {key: [ids] for key, ids in oracle.slates.items()}, logged),
+        *(_check_catalog(logs, oracle) if catalog else ()),
+    ]
+    if wrong := [name for name, error in errors.items() if not error <= TOLERANCE]:
+        problems.append(f"sums: {len(wrong)} of {len(errors)} differ, such as {wrong[:4]}")
+    return Audit(oracle, problems, max(errors.values(), default=0.0))
+
+
+def _counts(head):
+    counts = Counter(visits=head.visits, impressions=head.impressions, clicks=head.clicks)
+    for kind, causes in head.unlearned.items():
+        counts.update({(kind, cause): number for cause, number in causes.items()})
+    return dict(+counts)
+
+
+def _check_readers(logs, oracle):
+    tables = defaultdict(lambda: Readers(Settings()))
+    for record in logs.read("reader-state"):
+        tables[record.partition].load(record.key, record.value)
+    found = {
+        key[1:].decode(): reads
+        for table in tables.values()
+        for key, reader in table.readers.items()
+        if (reads := reader.reads())
+    }
+    waiting = sum(len(events) for table in tables.values() for events in table.early.values())
+    expected = {reader: list(history) for reader, history in oracle.histories.items()}
+    return differences("histories", expected, found) + differences(
+        "early clicks", {"waiting": oracle.waiting_clicks}, {"waiting": waiting}
+    )
+
+
+def stored_catalog(logs):
+    catalog = Catalog()
+    for record in logs.read("catalog"):
+        catalog.apply(record.key, record.value)
+    return catalog
+
+
+def _check_catalog(logs, oracle):
+    catalog = stored_catalog(logs)
+    found = {name: "live" for name in catalog.entries if catalog.is_live(name, time.time())}
+    return differences("catalog", dict.fromkeys(oracle.live_articles, "live"), found)
+
+
+def _read_outcomes(logs):
+    """Each visit's logged slates, and the rows that teach, by model, article and reward."""
+    logged, lessons = defaultdict(list), defaultdict(lambda: defaultdict(lambda: ([], [])))
+    for record in logs.read("outcomes"):
+        for outcome in unpack_outcomes(record.value):
+            if isinstance(outcome, Slate):
+                slate, reward = outcome, 0
+                logged[slate.user_id, slate.visit_id].append(slate.article_ids)
+            elif isinstance(outcome, Clicked):
+                slate, reward = outcome.part, 1
+            else:
+                continue
+            for slot, article_id in enumerate(() if slate.unlearned else slate.article_ids):
+                if slate.reasons[slot] != PINNED:
+                    width = len(slate.rows) // len(slate.article_ids)
+                    row = slate.rows[slot * width : (slot + 1) * width]
+                    lessons[slate.model][article_id][reward].append(row)
+    return logged, lessons
+
+
+def _columns(rows):
+    """A row is a slot's exposure, the site's click rate, x and z. Returns weights, x and z."""
+    width = 2 + features.OWN + len(features.SHARED)
+    table = np.frombuffer(b"".join(rows), np.float16).astype(np.float64).reshape(-1, width)
+    return table[:, :1] * table[:, 1:2], *np.hsplit(table[:, 2:], [features.OWN])
+
+
+def _errors(snapshot, lessons):
+    """The relative error of every stored matrix."""
+    own, shared, errors = features.OWN, len(features.SHARED), {}
+
+    def compare(name, expected, found):
+        errors[name] = float(np.abs(found - expected).max() / (np.abs(expected).max() or 1))
+
+    for model in lessons.keys() | snapshot.head.models.keys():
+        stored, head = snapshot.sums.get(model, {}), snapshot.head.models.get(model)
+        if not head or stored.keys() != lessons[model].keys():
+            errors[f"the articles of {model}"] = np.inf
+            continue
+        totals, explained = np.zeros((2, shared, shared + 1))
+        for article_id, (shown, clicked) in lessons[model].items():
+            (weight, x, z), (_, clicked_x, clicked_z) = _columns(shown), _columns(clicked)
+            A, B, b = x.T @ (weight * x), x.T @ (weight * z), clicked_x.sum(axis=0)[:, None]
+            found = np.hsplit(np.frombuffer(stored[article_id]).reshape(own, -1), [own, -1])
+            for name, *pair in zip("ABb", (A, B, b), found, strict=True):
+                compare(f"{name} of {article_id}", *pair)
+            totals += np.column_stack([z.T @ (weight * z), clicked_z.sum(axis=0)])
+            explained += B.T @ np.linalg.solve(A + features.RIDGE * np.eye(own), np.hstack([B, b]))
+        compare("shared totals", totals, np.frombuffer(head.totals).reshape(totals.shape))
+        compare("A0 and b0", totals - explained, np.frombuffer(head.evidence).reshape(totals.shape))
+    return errors

@@ -1,0 +1,162 @@
+"""Starts, signals and always cleans up the `streamrec run` processes of one deployment."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+PATIENCE = 240  # seconds; only a hang should reach it, however busy the machine is
+_ROOT = Path(__file__).parents[2]
+_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Broken(AssertionError):
+    """The service crashed or hung."""
+
+
+def wait_for(condition, what, check=lambda: None):
+    """Returns the condition's first true value. `check` may raise to end the wait early."""
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        check()
+        if time.monotonic() > deadline:
+            raise Broken(f"waited {PATIENCE} s for {what}")
+        time.sleep(0.1)
+    return found
+
+
+def free_port():
+    """A loopback port below those of LocalKafka and of outgoing connections."""
+    while True:
+        port = random.SystemRandom().randrange(10000, 15000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+
+
+class Process:
+    def __init__(self, role, popen, port, log_file):
+        self.role, self.popen, self.port, self.log_file = role, popen, port, log_file
+
+    @property
+    def log(self):
+        return self.log_file.read_text(errors="replace")
+
+    def get(self, path):
+        """The status and the body, or None and nothing while the port is silent."""
+        try:
+            with _http.open(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, ""
+        except OSError:
+            return None, ""
+
+    @property
+    def ready(self):
+        return self.get("/readyz")[0] == 200
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics")[1])
+            for sample in family.samples
+            if sample.name == f"streamrec_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    def pause(self):
+        self.popen.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.popen.send_signal(signal.SIGCONT)
+
+
+class Fleet:
+    """Use it as a context manager. `module` is what Python runs in place of the command."""
+
+    def __init__(self, servers, prefix, folder, flags=(), module="streamrec"):
+        self.servers, self.prefix, self.folder = servers, prefix, Path(folder)
+        self._command = [sys.executable, "-m", module, "run", *flags]
+        self._command += ["--bootstrap-servers", servers, "--topic-prefix", prefix]
+        self._started, self._running = [], []
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # Every process joins this one's group, which it kills when its input closes. So they go
+        # even if the harness itself is killed.
+        self._reaper = subprocess.Popen(
+            ["sh", "-c", "trap '' HUP; read _; kill -s KILL 0"],
+            stdin=subprocess.PIPE,
+            process_group=0,
+        )
+        return self
+
+    def __exit__(self, *_):
+        with self._lock:
+            self._reaper.communicate()
+            for process in self._started:
+                process.popen.wait()
+
+    def start(self, role):
+        with self._lock:
+            port, log_file = free_port(), self.folder / f"{len(self._started):03}-{role}.log"
+            inherited = {k: v for k, v in os.environ.items() if not k.startswith("STREAMREC_")}
+            with log_file.open("w") as log:
+                popen = subprocess.Popen(
+                    [*self._command, "--role", role, "--metrics-port", str(port)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd=_ROOT,
+                    env=inherited | {"XDG_STATE_HOME": str(self.folder / "state")},
+                    process_group=self._reaper.pid,
+                )
+            process = Process(role, popen, port, log_file)
+            self._started.append(process)
+            self._running.append(process)
+        return process
+
+    def running(self, role=None):
+        with self._lock:
+            return [process for process in self._running if role in (None, process.role)]
+
+    def kill(self, process):
+        self._end(process, signal.SIGKILL)
+
+    def terminate(self, process):
+        if status := self._end(process, signal.SIGTERM):
+            raise Broken(f"{process.role} met SIGTERM with status {status}:\n{process.log[-3000:]}")
+
+    def _end(self, process, number):
+        with self._lock:
+            self._running.remove(process)
+        process.popen.send_signal(number)
+        return process.popen.wait(PATIENCE)
+
+    def check(self):
+        """Raises if a process has ended by itself: none ever should."""
+        with self._lock:
+            for process in self._running:
+                if (status := process.popen.poll()) is not None:
+                    raise Broken(f"{process.role} ended with {status}:\n{process.log[-3000:]}")
+
+    def wait_for(self, condition, what):
+        return wait_for(condition, what, self.check)
+
+    def wait_until_ready(self, *processes):
+        for process in processes or self.running():
+            self.wait_for(lambda one=process: one.ready, f"{process.log_file} to be ready")

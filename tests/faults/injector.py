@@ -1,0 +1,139 @@
+"""The faults. Each one lasts until the service has recovered from it, and is timed."""
+
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tests.faults.fleet import Broken, wait_for
+
+_EACH = ("kill", "pause", "terminate", "scale")
+# Lanes run side by side, since each holds up a different result. A lane's faults come in turn.
+EVERY_FAULT = (
+    [(kind, role) for role in ("intake", "ranker") for kind in ("kill", *_EACH)]
+    + [("crash_broker", "broker")],
+    [(kind, "learner") for kind in ("kill", *_EACH)],
+    [(kind, "articles") for kind in _EACH],
+)
+
+
+@dataclass
+class Fault:
+    name: str
+    target: str
+    start: float
+    end: float
+    wait: float  # the longest that anything waited for the target
+
+
+class Injector:
+    def __init__(self, cluster, fleet, logs, load, seed, session_timeout, say):
+        self.cluster, self.fleet, self.logs, self.load = cluster, fleet, logs, load
+        self.session_timeout, self.say = session_timeout, say
+        self.faults = []
+        self.compacted = 0
+        self._random = random.Random(seed)
+        self._abandoned = threading.Event()
+
+    def round(self, lanes):
+        """Inject each lane's (kind, target) pairs, in a seeded order and at seeded moments."""
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            try:
+                runs = [pool.submit(self._lane, lane, self._random.random()) for lane in lanes]
+                for run in as_completed(runs):
+                    run.result()
+            except BaseException:
+                self._abandoned.set()
+                raise
+
+    def _lane(self, faults, seed):
+        rng = random.Random(seed)
+        for kind, target in rng.sample(faults, len(faults)):
+            time.sleep(rng.uniform(0.2, 1))
+            self.check()
+            getattr(self, kind)(target, random.Random(rng.random()))
+
+    def check(self):
+        self.fleet.check()
+        self.load.check()
+        if self._abandoned.is_set():
+            raise Broken("the round was abandoned")
+
+    def _wait(self, condition, what):
+        return wait_for(condition, what, self.check)
+
+    @contextmanager
+    def _timed(self, name, target):
+        load, start = self.load, time.monotonic()
+        meter = {"learner": load.heads, "articles": load.vectors}.get(target, load.answers)
+        yield
+        for process in self.fleet.running(None if target == "all" else target):
+            self._wait(lambda one=process: one.ready, f"{process.log_file} to be ready")
+        end = time.monotonic()
+        self._wait(lambda: meter.through > end, f"recovery from: {name}, {target}")
+        self.faults.append(Fault(name, target, start, end, meter.longest_wait(start, end)))
+        self.say(f"{name}, {target}: the longest wait was {self.faults[-1].wait:.1f} s")
+
+    def _victim(self, role, rng):
+        """A process that has work, so never a standby."""
+        candidates, draw = self.fleet.running(role), rng.random()
+        busy = self._wait(lambda: [p for p in candidates if p.metric("partitions")], f"a {role}")
+        return busy[int(draw * len(busy))]
+
+    def kill(self, role, rng):
+        victim = self._victim(role, rng)
+        with self._timed("kill -9, restarted at once", role):
+            self.fleet.kill(victim)
+            self.fleet.start(role)
+
+    def terminate(self, role, rng):
+        victim = self._victim(role, rng)
+        with self._timed("SIGTERM, then restarted", role):
+            self.fleet.terminate(victim)
+            self.fleet.start(role)
+
+    def pause(self, role, rng):
+        """For up to twice the group's timeout, which by default passes a transaction's too."""
+        victim = self._victim(role, rng)
+        extra = rng.uniform(1, 1 + self.session_timeout)
+        with self._timed("Paused past its timeout", role):
+            victim.pause()
+            time.sleep(self.session_timeout + extra)
+            victim.resume()
+            time.sleep(1)  # until it finds out, it still says that it is ready
+
+    def scale(self, role, rng):
+        with self._timed("Worker added", role):
+            self.fleet.start(role)
+        victim = self._victim(role, rng)
+        with self._timed("Worker removed", role):
+            self.fleet.terminate(victim)
+            time.sleep(1)
+
+    def crash_broker(self, _, rng):
+        cluster = self.cluster
+        if cluster.nodes == 1:
+            with self._timed("Only broker killed, restarted at once", "broker"):
+                cluster.stop_node(0, kill=True)
+                cluster.start_node(0)
+            return
+        node = self.logs.leader(rng.choice(("outcomes", "reader-events", "bandit-state")))
+        with self._timed("Leader killed, of three brokers", "broker"):
+            cluster.stop_node(node, kill=True)
+            killed = time.monotonic()
+            self._wait(lambda: self.load.answers.through > killed + 1, "answers from two brokers")
+            cluster.start_node(node)
+            self._wait(self.logs.fully_replicated, "the broker to catch up")
+
+    def restore_from_compacted(self):
+        """Leaves no copy of the state in memory, so all that follows rests on compacted topics."""
+        state = ["reader-state", "bandit-state", *["catalog"] * self.load.publishing]
+        self.compacted += self.logs.compact(state, self.check)
+        with self._timed("kill -9 of everything, after compaction", "all"):
+            victims = self.fleet.running()
+            for victim in victims:
+                self.fleet.kill(victim)
+            for victim in victims:
+                self.fleet.start(victim.role)

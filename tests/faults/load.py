@@ -1,0 +1,215 @@
+"""Steady open-loop traffic on the public topics, and how long each piece of it has to wait.
+
+Kafka orders nothing across topics or partitions, so the traffic is shaped to give each history one
+right answer. Events are keyed by reader, and a reader is of one of three kinds:
+
+    clicker    reads by clicking, and visits only the home page
+    browser    reads by visiting article pages, and never clicks
+    passer-by  visits one article page, and then may click on its slate
+"""
+
+import json
+import math
+import random
+import threading
+import time
+from collections import deque
+from contextlib import closing
+
+from confluent_kafka import Producer, TopicPartition
+
+from streamrec.ranking.catalog import VECTOR
+from streamrec.ranking.snapshot import HEAD_KEY
+from streamrec.ranking.stored import SEPARATOR
+from tests.faults.fleet import PATIENCE, Broken
+
+FIRST_ARTICLES = 80
+PINNED_ARTICLE, PINNED_PLACEMENT = "a0", "front"
+_BAD = (b"", b"{not json", b"[1, 2]", b"\xff\xfe", b'{"user_id": "nobody"}', None)
+_WORDS = ("council", "storm", "striker", "bank", "vaccine", "museum", "rail", "court", "harvest")
+
+
+class Meter:
+    """Times things from when they are sent until a committed reader sees their result."""
+
+    def __init__(self):
+        self._waiting = {}  # oldest first
+        self._waits = []
+        self.through = 0.0  # everything sent before this time has come through
+
+    def sent(self, key):
+        self._waiting[key] = time.monotonic()
+
+    def seen(self, key):
+        if (sent := self._waiting.pop(key, None)) is not None:
+            self._waits.append((sent, time.monotonic()))
+
+    def update(self):
+        self.through = next(iter(self._waiting.values()), time.monotonic())
+
+    def longest_wait(self, start, end):
+        """Among those that were waiting at any moment between these times."""
+        waits = (seen - sent for sent, seen in self._waits[:] if sent <= end and seen >= start)
+        return max(waits, default=0.0)
+
+
+class Load:
+    """Sends `rate` visits a second while its context lasts, however the service is doing."""
+
+    def __init__(self, logs, seed, rate, publishing=True):
+        self.logs, self.rate, self.publishing = logs, rate, publishing
+        self.answers, self.heads, self.vectors = Meter(), Meter(), Meter()
+        self.visits = 0
+        self._random, self._name = random.Random(seed), f"{seed}."
+        self._live = [f"a{number}" for number in range(FIRST_ARTICLES)]
+        self._published = FIRST_ARTICLES
+        self._recent = deque(maxlen=10 * rate)
+        self._failure, self._stop = None, threading.Event()
+        self._producer = Producer(
+            logs.config
+            | {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 20}
+            | {"delivery.report.only.error": True, "on_delivery": self._undelivered}
+        )
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._ends = {n: self.logs.ends(n) for n in ("recommendations", "bandit-state", "catalog")}
+        self._thread.start()
+        return self
+
+    def __exit__(self, failed, *_):
+        self._stop.set()
+        self._thread.join()
+        if failed:
+            self._producer.purge()
+        else:
+            self.flush()
+
+    def check(self):
+        if self._failure:
+            raise Broken(f"the load failed: {self._failure!r}")
+
+    def flush(self):
+        if unsent := self._producer.flush(PATIENCE):
+            raise Broken(f"Kafka did not take {unsent} events")
+        self.check()
+
+    def send(self, topic, event):
+        key = event.get("user_id") or event.get("visit_id") or event["article_id"]
+        self._producer.produce(self.logs.prefix + topic, json.dumps(event), key)
+
+    def publish(self, article_id):
+        title = " ".join(self._random.sample(_WORDS, 4)) + f" {article_id}"
+        article = {"article_id": article_id, "title": title, "section": title.split()[0]}
+        self.send("article-published", article)
+
+    def _undelivered(self, error, _):
+        self._failure = error
+
+    def _run(self):
+        try:
+            with closing(self.logs.consumer()) as consumer:
+                consumer.assign(
+                    [
+                        TopicPartition(self.logs.prefix + name, number, end)
+                        for name, ends in self._ends.items()
+                        for number, end in ends.items()
+                    ]
+                )
+                self._drive(consumer)
+        except Exception as error:
+            self._failure = error
+
+    def _drive(self, consumer):
+        started = time.monotonic()
+        self.heads.sent(HEAD_KEY)
+        while not self._stop.is_set():
+            while self.visits < self.rate * (time.monotonic() - started):
+                self._next_visit()
+            self._producer.poll(0)
+            for message in consumer.consume(5000, 0.02):
+                if not message.error():
+                    self._observe(message.topic().removeprefix(self.logs.prefix), message)
+            for meter in (self.answers, self.heads, self.vectors):
+                meter.update()
+
+    def _observe(self, topic, message):
+        key = message.key()
+        if topic == "recommendations":
+            self._react(json.loads(message.value()))
+        elif topic == "bandit-state" and key == HEAD_KEY:
+            self.heads.seen(key)
+            self.heads.sent(key)
+        elif topic == "catalog" and key.startswith(VECTOR):
+            self.vectors.seen(key[1:].split(SEPARATOR)[0].decode())
+
+    def _next_visit(self):
+        rng = self._random
+        self.visits += 1
+        name = f"{self._name}{self.visits}"
+        # Readers come and go, so that none but the heavy one reaches the cap on teaching.
+        reader = self.visits // 40 + rng.randrange(2 * self.rate)
+        visit = {"visit_id": name, "count": rng.choice((1, 3, 5, 10))}
+        [kind] = rng.choices(
+            ("clicker", "browser", "passer-by", "heavy", "anonymous"), (50, 15, 8, 15, 12)
+        )
+        if kind == "clicker":
+            visit["user_id"] = f"clicker-{reader}"
+        elif kind == "browser":
+            visit |= {"user_id": f"browser-{reader}", "article_id": rng.choice(self._live[:20])}
+        elif kind == "passer-by":
+            visit |= {"user_id": f"passer-{name}", "article_id": rng.choice(self._live)}
+        elif kind == "heavy":  # overflows both the history and the cap
+            visit |= {"user_id": "browser-heavy", "article_id": f"a{rng.randrange(1000)}"}
+        if rng.random() < 0.1:
+            visit["placement"] = PINNED_PLACEMENT
+        if rng.random() < 0.2:
+            visit["deadline_ms"] = rng.choice((1, 2000))
+        if kind == "clicker":
+            self._stray_click(visit)
+        self.answers.sent(name)
+        self.send("page-visit", visit)
+        self._recent.append(("page-visit", visit))
+        if rng.random() < 0.05:
+            self.send(*rng.choice(self._recent))
+        if rng.random() < 0.01:
+            topics = ("page-visit", "click", "article-published")[: 2 + self.publishing]
+            self._producer.produce(self.logs.prefix + rng.choice(topics), rng.choice(_BAD))
+        if self.publishing and self.visits % math.ceil(self.rate / 2) == 0:
+            self._next_article()
+
+    def _stray_click(self, visit):
+        """Now and then, a click that does not follow from a slate."""
+        click = {"user_id": visit["user_id"], "article_id": self._random.choice(self._live)}
+        chance = self._random.random()
+        if chance < 0.10:  # from a push alert
+            self.send("click", click)
+        elif chance < 0.14:  # ahead of its visit
+            visit["candidates"] = [click["article_id"]]
+            self.send("click", click | {"visit_id": visit["visit_id"]})
+        elif chance < 0.15:  # its visit never comes
+            self.send("click", click | {"visit_id": f"no-{visit['visit_id']}"})
+
+    def _next_article(self):
+        if len(self._live) > FIRST_ARTICLES:
+            gone = self._live.pop(self._random.randrange(1, len(self._live)))
+            self.send("article-published", {"article_id": gone, "status": "retracted"})
+        else:
+            self._live.append(f"a{self._published}")
+            self._published += 1
+            self.vectors.sent(self._live[-1])
+            self.publish(self._live[-1])
+
+    def _react(self, answer):
+        self.answers.seen(answer["visit_id"])
+        if (answer["user_id"] or "").startswith("browser"):
+            return
+        rng = random.Random(answer["visit_id"])  # so that timing does not shift the visits' draws
+        clicked = [item["article_id"] for item in answer["items"] if rng.random() < 0.06]
+        for article_id in clicked + ["not-on-the-slate"] * (rng.random() < 0.01):
+            click = {name: answer[name] for name in ("visit_id", "user_id")}
+            click["article_id"] = article_id
+            self.send("click", click)
+            if rng.random() < 0.1:
+                self.send("click", click)
+            self._recent.append(("click", click))

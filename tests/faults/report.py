@@ -1,0 +1,69 @@
+"""A run's results as Markdown tables."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tests.faults.audit import Audit
+from tests.faults.injector import Fault
+
+
+@dataclass
+class Phase:
+    brokers: int
+    seconds: float
+    faults: list[Fault]
+    compacted: int
+    aborted: int
+    audit: Audit
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def totals(phases):
+    def column(phase):
+        oracle = phase.audit.oracle
+        unlearned = sorted(key for key in oracle.counts if isinstance(key, tuple))
+        numbers = {
+            "Seconds under load": round(phase.seconds),
+            "Faults": len(phase.faults),
+            "Visits accepted": oracle.counts["visits"],
+            "Visits with no recommendation": oracle.lost,
+            "Visits with more than one": oracle.doubled,
+            "Recommendations written and then aborted": phase.aborted,
+            "Records seen to be compacted away": phase.compacted,
+            "Dead letters": oracle.dead_letters,
+            "Histories compared": len(oracle.histories),
+            "Impressions learned": oracle.counts["impressions"],
+            "Clicks learned": oracle.counts["clicks"],
+            **{
+                "{}s not learned: `{}`".format(*k).capitalize(): oracle.counts[k] for k in unlearned
+            },
+            "Checks that failed": len(phase.audit.problems),
+        }
+        error = {"Largest relative error of a sum": f"{phase.audit.largest_error:.0e}"}
+        return {name: f"{number:,}" for name, number in numbers.items()} | error
+
+    columns = [column(phase) for phase in phases]
+    names = dict.fromkeys(name for one in columns for name in one)
+    header = ["", *(f"{phase.brokers} broker{'s' * (phase.brokers > 1)}" for phase in phases)]
+    return _table(header, [[name, *(one.get(name, 0) for one in columns)] for name in names])
+
+
+def recovery(phases):
+    """A worker's fault that met a broker's is counted, but its wait is not the worker's own."""
+    faults = [fault for phase in phases for fault in phase.faults]
+    outages = [fault for fault in faults if fault.target == "broker"]
+    kinds = defaultdict(list)
+    for fault in faults:
+        met = any(o is not fault and o.start < fault.end and fault.start < o.end for o in outages)
+        kinds[fault.target, fault.name].append(None if met else fault.wait)
+    rows = []
+    for (target, name), all_waits in sorted(kinds.items()):
+        waits = [wait for wait in all_waits if wait is not None]
+        times = [f"{pick(waits):.1f}" if waits else "" for pick in (statistics.median, max)]
+        rows.append([target, name, len(all_waits), len(waits), *times])
+    return _table(["Target", "Fault", "Injected", "Timed", "Median wait (s)", "Longest (s)"], rows)
