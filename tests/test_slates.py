@@ -64,6 +64,25 @@ def test_an_article_that_many_click_rises_and_an_unclicked_one_sinks():
     assert (slate[0], slate[-1]) == (first[-1], first[0])
 
 
+@pytest.mark.parametrize(("readers", "at_once"), [(20, 20), (40, 5), (200, 200), (200, 20)])
+@pytest.mark.parametrize("shown", ["just the two", "all", "the top three"])
+def test_clicks_decide_the_order_and_exposure_does_not(shown, readers, at_once):
+    desk = Desk(9)
+    [stale] = desk.send(Visit("probe", deadline_ms=0), arrival=desk.now - 1)
+    ignored, *_, loved = ids(stale)
+    wanted = {"just the two": {"candidates": [ignored, loved]}, "the top three": {"count": 3}}
+    for start in range(0, readers, at_once):
+        names = [f"u{number}" for number in range(start, start + at_once)]
+        answers = desk.send(*(Visit("v", name, **wanted.get(shown, {})) for name in names))
+        desk.now += 1
+        if loved not in ids(answers[0]):
+            loved = ids(answers[0])[1]
+        desk.send(*(Click(loved, name, "v") for name in names))
+    slate = desk.slate()
+    assert slate[0] == loved
+    assert slate.index(ignored) >= 4
+
+
 def test_an_unclicked_articles_bonus_shrinks_and_others_get_tried():
     desk = Desk(5)
     [top] = desk.visit(count=1).items

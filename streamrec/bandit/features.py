@@ -19,6 +19,7 @@ class Feature(NamedTuple):
     name: str
     start: float  # the prior's mean, with which a new deployment starts
     from_vectors: bool = False  # its weight does not carry over to another model
+    precision: float = 5.0  # the prior's, in expected clicks
 
 
 ARTICLE = (
@@ -28,10 +29,12 @@ ARTICLE = (
     Feature("fresh_4h", 0.2),
     Feature("fresh_24h", 0.2),
     Feature("click_share_4h", 0.3),
-    Feature("exposure_share_4h", 0.0),
-    Feature("exposure_share_15m", 0.0),
+    # Live, the service itself decides what is shown. With a loose prior, these two keep an article
+    # that nobody clicks near the top because it has been there.
+    Feature("exposure_share_4h", 0.0, precision=500),
+    Feature("exposure_share_15m", 0.0, precision=500),
 )
-SLOT = (Feature("slot", 0.0),)
+SLOT = (Feature("slot", 0.0, precision=100),)
 PAIR = (
     Feature("similarity", 1.5, from_vectors=True),
     Feature("similarity_squared", 4.0, from_vectors=True),
@@ -45,7 +48,7 @@ SHARED = ARTICLE + SLOT + PAIR
 NAMES = [feature.name for feature in SHARED]
 START = np.array([feature.start for feature in SHARED])
 FROM_VECTORS = np.array([feature.from_vectors for feature in SHARED])
-PRECISION = np.full(len(SHARED), 5.0)
+PRECISION = np.array([feature.precision for feature in SHARED])
 
 OWN = 8  # entries of x
 RIDGE = 10.0  # λ, in expected clicks
