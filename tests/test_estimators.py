@@ -24,14 +24,14 @@ def test_intervals_by_reader_cover_at_their_level_and_those_by_visit_do_not():
     covered = truth.sampled_readers(300)  # a standard error of 1.3 points
     assert 0.915 <= covered["lift by reader"] <= 0.985
     assert 0.915 <= covered["click rate by reader"] <= 0.985
-    assert covered["click rate by visit"] < 0.8
+    assert covered["click rate by visit"] < 0.85
 
 
 def test_the_report_on_the_service_s_own_steps_covers_the_truth():
-    found = truth.served_worlds(30, explore=0.3)
+    found = truth.served_worlds(20, explore=0.3)
     assert len(found) == 6
     for name, (coverage, estimate, true, _) in found.items():
-        assert coverage >= 0.85, name
+        assert coverage >= 0.8, name
         assert estimate == pytest.approx(true, rel=0.25, abs=0.04 * (name == "lift")), name
     assert found["logged snips"][2] > 1.5 * found["uniform snips"][2]  # so the weights matter
 

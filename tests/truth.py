@@ -121,9 +121,9 @@ def served_worlds(repeats, explore):
 
 
 if __name__ == "__main__":
-    for name, share in sampled_readers(2000).items():
-        print(f"sampled readers, {name}: {share:.1%} of 2000")
+    for name, share in sampled_readers(1000).items():
+        print(f"sampled readers, {name}: {share:.1%} of 1000")
     for explore in (0.3, 0.02):
-        for name, (share, found, true, runs) in served_worlds(200, explore).items():
+        for name, (share, found, true, runs) in served_worlds(100, explore).items():
             means = f"mean {found:.4f}, truth {true:.4f}"
             print(f"--explore {explore}, {name}: {share:.1%} of {runs}; {means}", flush=True)
