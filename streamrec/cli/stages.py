@@ -1,6 +1,7 @@
 """What long commands share: a progress bar for each stage, and an orderly end on a signal."""
 
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,22 +10,26 @@ from rich.progress import TaskID
 
 from streamrec.cli.output import progress_bars, stderr
 
+_LINE_EVERY = 15.0  # seconds
+
 
 @contextmanager
 def stages() -> Iterator[Callable[[str, int, int], None]]:
     """Gives a function to call with a stage's name, how much of it is done, and its total.
 
-    Away from a terminal, each stage is one line as it begins.
+    Away from a terminal, a stage prints a line as it begins, and more if it lasts.
     """
     bars = progress_bars()
     tasks: dict[str, TaskID] = {}
+    due: dict[str, float] = {}
 
     def report(name: str, done: int, total: int) -> None:
         if name not in tasks:
             tasks[name] = bars.add_task(name, total=total)
-            if not stderr.is_terminal:
-                stderr.print(f"{name} ({total:,})")
         bars.update(tasks[name], completed=done)
+        if not stderr.is_terminal and (now := time.monotonic()) >= due.get(name, now):
+            due[name] = now + _LINE_EVERY
+            stderr.print(f"{name}: {done:,} of {total:,}")
 
     if stderr.is_terminal:
         with bars:
