@@ -28,11 +28,11 @@ ARTICLE = (
     Feature("click_lift_24h", 0.1),
     Feature("fresh_4h", 0.2),
     Feature("fresh_24h", 0.2),
-    Feature("click_share_4h", 0.3),
-    # Live, the service itself decides what is shown. With a loose prior, these two keep an article
-    # that nobody clicks near the top because it has been there.
+    # Live, the service itself decides what is shown, so the shares feed back on themselves. With a
+    # loose prior, an article that nobody clicks stays near the top because it has been there.
+    Feature("click_share_4h", 0.7, precision=500),
     Feature("exposure_share_4h", 0.0, precision=500),
-    Feature("exposure_share_15m", 0.0, precision=500),
+    Feature("exposure_share_15m", -0.5, precision=500),
 )
 SLOT = (Feature("slot", 0.0, precision=100),)
 PAIR = (
@@ -50,10 +50,10 @@ START = np.array([feature.start for feature in SHARED])
 FROM_VECTORS = np.array([feature.from_vectors for feature in SHARED])
 PRECISION = np.array([feature.precision for feature in SHARED])
 
-OWN = 8  # entries of x
+OWN = 4  # entries of x
 RIDGE = 10.0  # λ, in expected clicks
 # Stored sums and slates carry this. Change the revision whenever a formula here changes.
-FEATURE_SET = zlib.crc32(repr(("revision 1", NAMES, OWN, RIDGE)).encode())
+FEATURE_SET = zlib.crc32(repr(("revision 2", NAMES, OWN, RIDGE)).encode())
 
 _FRESH = NAMES.index("fresh_4h")
 _LOWEST_RATE = 0.002  # so that showings still teach while no click has come
@@ -171,7 +171,7 @@ def _pair_features(
         for a in range(size):
             pairs[b, 2, a] = shares[b, np.uint32(sections[a])]
         for a in range(size):
-            pairs[b, 3, a] = showings[b, a] > 0
+            pairs[b, 3, a] = np.sqrt(np.float32(showings[b, a]))
         for a in range(size):
             pairs[b, 4, a] = np.exp2(since[b, a] / np.float32(-1800)) if showings[b, a] else zero
         for a in range(size):
