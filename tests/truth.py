@@ -56,7 +56,7 @@ def sampled_readers(repeats, level=0.95):
 
 
 def served_world(seed, explore):
-    """Serve 4,000 visits with the service's own steps. Gives the report, and the true figures."""
+    """Serve twenty rounds of visits with the real steps. Gives the report, and the truth."""
     shape = newsroom.Settings(readers=1000, live_stories=30, archived_stories=0, click_delay=1)
     world, model = newsroom.Newsroom(shape, seed, START), load_model(None)
     service = Offstream(Settings(holdout=0.2, explore=explore, max_showings=0), model)

@@ -121,4 +121,4 @@ def _slate(sample: "Sample") -> RenderableType:
     text.append(f"\nReader {sample.reader}, who had read {read}", "bold")
     for slot, story in enumerate(sample.slate, 1):
         text.append(f"\n  {slot}. ").append(f"{story.section:<14}", "cyan").append(story.title)
-    return text
+    return Group(text)  # printed alone, a Text would wrap

@@ -57,7 +57,7 @@ def open_newsroom(settings: Settings, seed: int, report: waiting.Report) -> Iter
             with waiting.new_client(settings) as client:
                 client.connect()
                 audience = Audience(client, seed)
-                waiting.await_articles(settings, audience.publish(time.time()), set(), report)
+                waiting.await_articles(settings, audience.publish(0.0), set(), report)
                 waiting.load_histories(settings, client, audience.histories(), report)
                 with closing(waiting.Learning(settings)) as learning:
                     yield Demo(service, audience, learning)
@@ -74,14 +74,11 @@ class Demo:
 
         `show` is called often, with the seconds gone.
         """
-        audience, start = self.audience, time.time()
-        report = waiting.watching(
-            self._service, lambda *_: show(min(duration, time.time() - start))
-        )
-        audience.skip_visits(now := start)
-        while now < start + duration:
+        audience, start, now = self.audience, time.monotonic(), 0.0
+        report = waiting.watching(self._service, lambda *_: show(now))
+        while now < duration:
             time.sleep(_TICK)
-            now = min(time.time(), start + duration)
+            now = min(time.monotonic() - start, duration)
             audience.publish(now)
             audience.visit(now)
             audience.look(0)

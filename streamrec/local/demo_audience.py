@@ -38,11 +38,15 @@ class Score:
 
 
 class Audience:
-    """Each visit is also made in a second world with the same seed, and served there at random."""
+    """Each visit is also made in a second world with the same seed, and served there at random.
+
+    `now` is seconds since readers began to come. The world stands still until then, so that it is
+    the same however long the service takes to start.
+    """
 
     def __init__(self, client: Client, seed: int) -> None:
-        self._client, now = client, time.time()
-        self._world, self._control = Newsroom(WORLD, seed, now), Newsroom(WORLD, seed, now)
+        self._client = client
+        self._world, self._control = Newsroom(WORLD, seed), Newsroom(WORLD, seed)
         self._run = secrets.token_hex(3)  # so that a second demo on the same topics is new to them
         self._stories: dict[str, int] = {}
         self._open: dict[str, tuple[int, int, float]] = {}
@@ -61,6 +65,7 @@ class Audience:
     def publish(self, now: float) -> set[str]:
         """Send the stories that are due, and return their ids."""
         self._control.publish(now)
+        epoch = time.time() - now
         fresh = {self._id("story", story.number): story for story in self._world.publish(now)}
         for article_id, story in fresh.items():
             self._stories[article_id] = story.number
@@ -68,8 +73,8 @@ class Audience:
                 article_id,
                 story.title,
                 section=story.section,
-                published_at=story.published_at,
-                expires_at=story.expires_at,
+                published_at=epoch + story.published_at,
+                expires_at=epoch + story.expires_at,
             )
         return set(fresh)
 
@@ -78,10 +83,6 @@ class Audience:
             self._id("reader", reader): [self._id("story", n) for n in self._world.history(reader)]
             for reader in range(WORLD.readers)
         }
-
-    def skip_visits(self, now: float) -> None:
-        """Nobody comes before `now`."""
-        self._world.visits(now)
 
     def visit(self, now: float) -> None:
         """Send the visits that are due."""

@@ -1,0 +1,86 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from tests.publisher import eventually
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a demo. Afterwards, nothing of it may be left."""
+    started = []
+
+    def start(*arguments, stderr=subprocess.PIPE, **variables):
+        folders = {"TMPDIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
+        command = [sys.executable, "-m", "streamrec", "demo", *arguments]
+        env = os.environ | folders | variables
+        started.append(psutil.Popen(command, env=env, stdout=-1, stderr=stderr, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    eventually(lambda: not working_in(tmp_path), 10)
+    assert not list(tmp_path.glob("streamrec*"))
+
+
+def working_in(folder):
+    return [p for p in psutil.process_iter(["cwd"]) if str(folder) in (p.info["cwd"] or "")]
+
+
+def test_on_real_kafka_readers_click_twice_as_often_as_at_random(start, kafka_installed):
+    demo = start("--duration", "15", "--json")
+    out, err = demo.communicate()
+    assert demo.returncode == 0, err
+    result = json.loads(out)
+    assert result["broker"] == "kafka"
+    assert result["recommendations"] == result["visits"] > 1000
+    assert result["ctr"] >= 2 * result["random_ctr"] > 0.02
+    assert "simulated" in err and "who had read" in err and "\x1b" not in err
+
+
+def test_without_java_it_says_so_and_runs_in_process_on_a_terminal(start):
+    screen, terminal = pty.openpty()
+    variables = {"PATH": "", "JAVA_HOME": "", "TERM": "xterm"}
+    demo, shown = start("--duration", "4", "--json", stderr=terminal, **variables), b""
+    os.close(terminal)
+    with suppress(OSError):  # how Linux says that the other end is closed
+        while chunk := os.read(screen, 65536):
+            shown += chunk
+    os.close(screen)
+    out, _ = demo.communicate()
+    assert demo.returncode == 0, shown[-2000:]
+    result = json.loads(out)
+    assert result["broker"] == "in-process" and b"needs Java" in shown
+    assert result["recommendations"] == result["visits"] > 300
+    assert result["ctr"] > result["random_ctr"] > 0
+    assert shown.count(b"Simulated click rate") > 2
+
+
+def test_sigterm_leaves_no_broker_and_no_folder(start, kafka_installed, tmp_path):
+    demo = start()
+    eventually(lambda: list(tmp_path.glob("*/node-0/kafka.log")) and working_in(tmp_path))
+    demo.terminate()
+    _, err = demo.communicate()
+    assert demo.returncode == 128 + signal.SIGTERM and "Traceback" not in err
+
+
+def test_on_a_given_broker_it_keeps_to_a_new_prefix_and_ends_on_ctrl_c(start, kafka):
+    admin = AdminClient({"bootstrap.servers": kafka})
+    before = set(admin.list_topics(timeout=30).topics)
+    demo = start("--bootstrap-servers", kafka)
+    assert any(line.startswith("Encoding articles") for line in demo.stderr)
+    demo.send_signal(signal.SIGINT)
+    _, err = demo.communicate()
+    assert demo.returncode == 128 + signal.SIGINT and "Traceback" not in err
+    made = set(admin.list_topics(timeout=30).topics) - before
+    assert made and all(topic.startswith("demo-") for topic in made)
