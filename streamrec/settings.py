@@ -1,7 +1,9 @@
 """Every setting of the service, declared once. The flags and variables are made from these."""
 
 import math
+import re
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -52,8 +54,14 @@ class Connection:
             if "low" in rules and not rules["low"] <= value <= rules.get("high", math.inf):
                 most = f" and at most {rules['high']}" if "high" in rules else ""
                 raise UserError(f"{flag} must be at least {rules['low']}{most}, not {value}")
+        for name in map(self.topic, PUBLIC_TOPICS):
+            if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
+                raise UserError(
+                    f"{name!r} cannot name a topic: --topic-prefix and the --*-topic flags take "
+                    "letters, digits, '.', '_' and '-'"
+                )
 
-    @property
+    @cached_property
     def renames(self) -> dict[str, str]:
         """Each public topic's name before the prefix, by its default name."""
         return {name: getattr(self, name.replace("-", "_") + "_topic") for name in PUBLIC_TOPICS}

@@ -74,7 +74,7 @@ class Desk:
     def send(self, *events, arrival=None):
         arrivals = [(0, Arrival(event, arrival or self.now)) for event in events]
         self.effects = effects = self.ranker.step(arrivals, self.now)
-        compact(self.topics["reader-state"], effects.state[0].items())
+        compact(self.topics["reader-state"], effects.state.get(0, {}).items())
         outcomes = unpack_outcomes(pack_list(effects.outcomes))
         self.outcomes += outcomes
         records = self.learner.step(outcomes, self.now)

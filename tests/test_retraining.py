@@ -126,7 +126,7 @@ def test_a_model_trained_on_the_export_rolls_out_and_back_with_no_gap(site, tmp_
     watched = [slate for slate in slates if slate.user_id in WATCHERS]
     assert {slate.model for slate in watched} == {old.id, new.id}
     for slate in watched:
-        used = unpack_rows(slate.rows)[3][:, features.NAMES.index("similarity")]
+        used = unpack_rows(slate.rows)[2][:, features.NAMES.index("similarity")]
         own = expected[slate.model][list(WATCHERS).index(slate.user_id)]
         assert used == pytest.approx(own[[int(a[1:]) for a in slate.article_ids]], abs=0.01)
 

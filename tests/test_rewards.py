@@ -53,7 +53,7 @@ def test_a_click_before_its_visit_rewards_once_with_features_that_do_not_know_of
     assert "a1" in ids(answer)
     assert (learned(desk), desk.history("u")) == ((3, 1), ["a1"])
     [click] = [outcome for outcome in desk.outcomes if isinstance(outcome, Clicked)]
-    assert unpack_rows(click.part.rows)[3][0, features.NAMES.index("similarity")] == 0
+    assert unpack_rows(click.part.rows)[2][0, features.NAMES.index("similarity")] == 0
 
 
 def test_a_click_whose_visit_never_comes_is_history_only_and_unmatched():

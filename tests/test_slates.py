@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from streamrec.bandit import counters
 from streamrec.events import Click, Visit
 from streamrec.ranking.catalog import vector_record
 from streamrec.ranking.explain import explain_article
@@ -65,12 +66,13 @@ def test_an_article_that_many_click_rises_and_an_unclicked_one_sinks():
 
 
 @pytest.mark.parametrize(("readers", "at_once"), [(20, 20), (40, 5), (200, 200), (200, 20)])
-@pytest.mark.parametrize("shown", ["just the two", "all", "the top three"])
+@pytest.mark.parametrize("shown", ["just one", "just the two", "all", "the top three"])
 def test_clicks_decide_the_order_and_exposure_does_not(shown, readers, at_once):
     desk = Desk(9)
     [stale] = desk.send(Visit("probe", deadline_ms=0), arrival=desk.now - 1)
     ignored, *_, loved = ids(stale)
     wanted = {"just the two": {"candidates": [ignored, loved]}, "the top three": {"count": 3}}
+    wanted["just one"] = {"candidates": [loved]}
     for start in range(0, readers, at_once):
         names = [f"u{number}" for number in range(start, start + at_once)]
         answers = desk.send(*(Visit("v", name, **wanted.get(shown, {})) for name in names))
@@ -78,9 +80,11 @@ def test_clicks_decide_the_order_and_exposure_does_not(shown, readers, at_once):
         if loved not in ids(answers[0]):
             loved = ids(answers[0])[1]
         desk.send(*(Click(loved, name, "v") for name in names))
+    counts, _ = desk.ranker.snapshot.counts(ids(stale), desk.now)
+    exposure = dict(zip(ids(stale), counts[counters.EXPOSURE, -1], strict=True))
     slate = desk.slate()
     assert slate[0] == loved
-    assert slate.index(ignored) >= 4
+    assert slate[1:] == sorted(slate[1:], key=lambda name: exposure[name])
 
 
 def test_an_unclicked_articles_bonus_shrinks_and_others_get_tried():

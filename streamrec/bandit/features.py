@@ -1,8 +1,9 @@
 """What LinUCB sees: x, for each article's own weights, and z, for the weights that all share.
 
 z is the article's columns, then the slot's, then the pair's. Slates are scored as if in slot 1.
-A showing weighs as many clicks as the site's average article would have earned in its place, so
-the bandit estimates a lift over that average, and one prior suits any site's click rate.
+The sums are kept in exposure and clicks. When they are solved, exposure is turned into the clicks
+that an average article would have earned with it, so the bandit estimates a lift over that
+average, and one prior suits any site's click rate.
 """
 
 import zlib
@@ -57,6 +58,7 @@ FEATURE_SET = zlib.crc32(repr(("revision 2", NAMES, OWN, RIDGE)).encode())
 
 _FRESH = NAMES.index("fresh_4h")
 _LOWEST_RATE = 0.002  # so that showings still teach while no click has come
+_HIGHEST_PRIOR_RATE = 0.1  # above it, an untried article's bonus would beat a certain click
 
 
 def exposure(slots: Array, slate_sizes: Array) -> Array:
@@ -76,6 +78,11 @@ def site_rate(totals: Array, life: int = DAY) -> float:
     return max(
         _LOWEST_RATE, float((totals[CLICKS, life, 0] + 5) / (totals[EXPOSURE, life, 0] + 50))
     )
+
+
+def prior_rate(totals: Array) -> float:
+    """The click rate that priors are scaled to. It moves in steps, as each costs a fresh solve."""
+    return min(_HIGHEST_PRIOR_RATE, 2 ** (round(2 * np.log2(site_rate(totals))) / 2))
 
 
 def click_lift(counts: Array, totals: Array, life: int) -> Array:

@@ -55,6 +55,10 @@ class Sums:
             self._explained = None
         return [self.articles.id_of[row] for row in changed.tolist()]
 
+    def set_ridge(self, ridge: float) -> None:
+        if ridge != self.ridge:
+            self.ridge, self._explained = ridge, None
+
     def retire(self, article_id: str) -> None:
         """Forget an article's own sums. What it taught about β stays."""
         term = self._terms(self.articles.rows([article_id]))

@@ -48,11 +48,14 @@ class Learner:
         for article_id, row in stored.counters.items():
             self.counters.put(article_id, row)
         for model, shared in self.head.models.items():
-            sums = self.models[model] = Sums(features.OWN, SHARED, features.RIDGE)
+            sums = self.models[model] = self._new_sums()
             sums.totals += np.frombuffer(shared.totals).reshape(sums.totals.shape)
             for article_id, row in stored.sums.get(model, {}).items():
                 sums.articles.put(article_id, row)
         self._changes: dict[bytes, bytes | None] = {}
+
+    def _new_sums(self) -> Sums:
+        return Sums(features.OWN, SHARED, features.RIDGE / self.head.rate)
 
     def step(self, outcomes: Iterable[Outcome], now: float) -> list[Record]:
         """Learn, and return the records to publish, with the head last."""
@@ -102,18 +105,18 @@ class Learner:
 
     def _learn(self, model: str, lesson: _Lessons, clicked: bool) -> None:
         ids, slates = lesson.article_ids, lesson.slates
-        exposure, weight, x, z = messages.unpack_rows(b"".join([slate.rows for slate in slates]))
+        exposure, x, z = messages.unpack_rows(b"".join([slate.rows for slate in slates]))
         # A click decays from its showing's time, so a click rate does not depend on the delay.
         times = np.repeat([s.arrival for s in slates], [len(s.article_ids) for s in slates])
         if model not in self.models:
-            self.head.models[model] = SharedSums(b"", b"", self.head.start(model).tobytes(), 0.0)
-            self.models[model] = Sums(features.OWN, SHARED, features.RIDGE)
+            start, nothing = self.head.start(model), bytes(8 * SHARED * (SHARED + 1))
+            self.head.models[model] = SharedSums(nothing, nothing, start.tobytes(), 0.0)
+            self.models[model] = self._new_sums()
         sums, shared = self.models[model], self.head.models[model]
         reward = np.full(len(ids), float(clicked))
-        for article_id in sums.update(ids, x, z, weight * (1 - reward), reward):
+        for article_id in sums.update(ids, x, z, exposure * (1 - reward), reward):
             row = sums.articles.values[sums.articles.row_of[article_id]]
             self._changes[sums_key(model, article_id)] = pack(row.data)
-        shared.evidence = sums.evidence().tobytes()  # retiring an article leaves it as it is
         shared.used_at = max(shared.used_at, float(times.max()))
         if clicked:
             self.head.clicks += len(ids)
@@ -154,7 +157,10 @@ class Learner:
         head = self.head
         head.version += bool(self._changes)
         head.time, head.traffic = now, self._traffic.tobytes()
+        head.rate = features.prior_rate(counters.at(self._traffic, self._traffic[0, 0]))
         for model, sums in self.models.items():
+            sums.set_ridge(features.RIDGE / head.rate)
             head.models[model].totals = sums.totals.tobytes()
+            head.models[model].evidence = sums.evidence().tobytes()
         changes, self._changes = self._changes, {}
         return [*changes.items(), (HEAD_KEY, pack(head))]

@@ -22,8 +22,8 @@ CAUSES = (
 )
 # Policies whose choice for slot 1 is logged, so that `report` can estimate them afterwards.
 RIVALS = ("greedy", "popular", "newest", "nrms")
-# A slot as the bandit learns from it, in float16: its exposure, the site's click rate, x and z.
-X_AT, Z_AT = 2, 2 + features.OWN
+# A slot as the bandit learns from it, in float16: its exposure, x and z.
+X_AT, Z_AT = 1, 1 + features.OWN
 ROW_WIDTH = Z_AT + len(features.SHARED)
 ROW_BYTES = 2 * ROW_WIDTH
 
@@ -142,7 +142,7 @@ def check_feature_set(found: int) -> None:
         raise UnfitState("was learned with other bandit features than this release computes")
 
 
-def unpack_rows(packed: bytes) -> tuple[Array, Array, Array, Array]:
-    """Exposures (n,), weights (n,), x (n, d) and z (n, k) in float64."""
+def unpack_rows(packed: bytes) -> tuple[Array, Array, Array]:
+    """Exposures (n,), x (n, d) and z (n, k) in float64."""
     rows = np.frombuffer(packed, np.float16).reshape(-1, ROW_WIDTH).astype(np.float64)
-    return rows[:, 0], rows[:, 0] * rows[:, 1], rows[:, X_AT:Z_AT], rows[:, Z_AT:]
+    return rows[:, 0], rows[:, X_AT:Z_AT], rows[:, Z_AT:]

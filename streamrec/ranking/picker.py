@@ -228,7 +228,6 @@ def pack_rows(
 ) -> bytes:
     """What the bandit will learn from for these showings."""
     rows = np.empty((len(readers), ROW_WIDTH), np.float32)
-    rows[:, 1] = pool.site_rate
     rows[:, X_AT:Z_AT] = context.x[readers]
     rows[:, Z_AT:] = pool.shared_features(context, readers, columns)
     return _placed(rows, slots, sizes)

@@ -96,7 +96,7 @@ class Pool:
         self.version = snapshot.head.version
         self._catalog, self._snapshot, self._model = catalog, snapshot, model
         self._counts = snapshot.counts(shelf.ids, self.second)
-        self.site_rate = features.site_rate(self._counts[1])
+        self.site_rate = snapshot.head.rate  # turns a lift into a chance of a click
         ages = np.maximum(self.second - shelf.born, 0)
         # The article's columns of z, and the slot's as they are in slot 1.
         self.fixed = np.zeros((len(ages), len(features.ARTICLE) + len(features.SLOT)))

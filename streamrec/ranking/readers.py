@@ -30,6 +30,9 @@ class Reader(Struct, array_like=True, gc=False):
     vector: bytes = b""
     vector_stamp: int = 0
 
+    def stored(self) -> tuple[float, float, bytes, bytes]:
+        return self.active_at, self.spent, self.history, self.shown
+
     def reads(self) -> list[str]:
         """The history, oldest first."""
         return [part.decode() for part in self.history.split(SEPARATOR) if part]
@@ -144,7 +147,7 @@ class Readers:
             key = READER + user_id.encode()
             self.readers[key] = reader
             self.readers.move_to_end(key)
-            self.changes[key] = pack((reader.active_at, reader.spent, reader.history, reader.shown))
+            self.changes[key] = pack(reader.stored())
 
     def slate(self, key: bytes) -> Slate | None:
         stored = self.slates.get(key) or self.inert.get(key)

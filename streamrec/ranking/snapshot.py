@@ -24,7 +24,7 @@ class SharedSums(Struct):
     """The part of one model's bandit that all articles share, as float64 bytes."""
 
     totals: bytes
-    evidence: bytes
+    evidence: bytes  # with λ at RIDGE over the head's rate
     start: bytes  # the mean of β's prior
     used_at: float
 
@@ -35,10 +35,15 @@ class Head(Struct):
     time: float = 0.0  # when the learner wrote it
     models: dict[str, SharedSums] = field(default_factory=dict)
     traffic: bytes = bytes(8 * counters.WIDTH)  # the counters of all articles together
+    rate: float = 0.1  # `features.prior_rate` of that traffic
     visits: int = 0
     impressions: int = 0
     clicks: int = 0
     unlearned: dict[str, dict[str, int]] = field(default_factory=dict)  # by kind, then cause
+
+    def weighed(self, sums: Array) -> Array:
+        """These sums with their exposure, which is all but the last column, in expected clicks."""
+        return sums * np.append(np.full(sums.shape[-1] - 1, self.rate), 1)
 
     def start(self, model: str) -> Array:
         """The mean of β's prior. A new model inherits each weight that needs no vectors."""
@@ -54,7 +59,7 @@ class Head(Struct):
         evidence = np.zeros((SHARED, SHARED + 1))
         if model in self.models:
             evidence = np.frombuffer(self.models[model].evidence).reshape(evidence.shape)
-        return linucb.solve_shared(evidence, self.start(model), features.PRECISION)
+        return linucb.solve_shared(self.weighed(evidence), self.start(model), features.PRECISION)
 
 
 _HEAD = msgspec.msgpack.Decoder(Head)
@@ -109,7 +114,7 @@ class Snapshot:
     def posterior(self, model: str, article_ids: list[str], hybrid: bool) -> linucb.Posterior:
         beta, root = self.head.solve(model) if hybrid else (np.zeros(0), np.zeros((0, 0)))
         sums = _gather(self.sums.get(model, {}), article_ids, SUMS_SHAPE)
-        return linucb.solve(sums, features.RIDGE, beta, root)
+        return linucb.solve(self.head.weighed(sums), features.RIDGE, beta, root)
 
 
 def _gather(table: dict[str, bytes], article_ids: list[str], shape: tuple[int, ...]) -> Array:

@@ -108,10 +108,10 @@ def _read_outcomes(logs):
 
 
 def _columns(rows):
-    """A row is a slot's exposure, the site's click rate, x and z. Returns weights, x and z."""
-    width = 2 + features.OWN + len(features.SHARED)
+    """A row is a slot's exposure, x and z. Returns weights, x and z."""
+    width = 1 + features.OWN + len(features.SHARED)
     table = np.frombuffer(b"".join(rows), np.float16).astype(np.float64).reshape(-1, width)
-    return table[:, :1] * table[:, 1:2], *np.hsplit(table[:, 2:], [features.OWN])
+    return table[:, :1], *np.hsplit(table[:, 1:], [features.OWN])
 
 
 def _errors(snapshot, lessons):
@@ -134,7 +134,8 @@ def _errors(snapshot, lessons):
             for name, *pair in zip("ABb", (A, B, b), found, strict=True):
                 compare(f"{name} of {article_id}", *pair)
             totals += np.column_stack([z.T @ (weight * z), clicked_z.sum(axis=0)])
-            explained += B.T @ np.linalg.solve(A + features.RIDGE * np.eye(own), np.hstack([B, b]))
+            ridge = features.RIDGE / snapshot.head.rate
+            explained += B.T @ np.linalg.solve(A + ridge * np.eye(own), np.hstack([B, b]))
         compare("shared totals", totals, np.frombuffer(head.totals).reshape(totals.shape))
         compare("A0 and b0", totals - explained, np.frombuffer(head.evidence).reshape(totals.shape))
     return errors
