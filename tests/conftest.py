@@ -1,11 +1,13 @@
 import os
 import uuid
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
 from streamrec.local.broker import KafkaUnavailable, LocalKafka
 from streamrec.local.jvm import find_jars, find_java
+from tests.publisher import Publisher
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,3 +35,10 @@ def kafka(kafka_installed, tmp_path_factory):
 def prefix():
     """A topic prefix that no other test has."""
     return f"t{uuid.uuid4().hex[:10]}-"
+
+
+@pytest.fixture
+def site(kafka, prefix):
+    """A publisher on the shared broker, with a prefix of its own."""
+    with closing(Publisher(kafka, prefix)) as publisher:
+        yield publisher

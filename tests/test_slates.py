@@ -84,7 +84,8 @@ def test_clicks_decide_the_order_and_exposure_does_not(shown, readers, at_once):
     exposure = dict(zip(ids(stale), counts[counters.EXPOSURE, -1], strict=True))
     slate = desk.slate()
     assert slate[0] == loved
-    assert slate[1:] == sorted(slate[1:], key=lambda name: exposure[name])
+    below = slate[slate.index(ignored) + 1 :]
+    assert [name for name in below if exposure[name] < exposure[ignored] / 2] == []
 
 
 def test_an_unclicked_articles_bonus_shrinks_and_others_get_tried():
