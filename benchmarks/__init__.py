@@ -1,0 +1,1 @@
+"""Benchmarks of speed (`python -m benchmarks`) and of clicks (`python -m benchmarks.quality`)."""

@@ -1,0 +1,18 @@
+"""Speed and memory, each beside a peer that is measured in the same run."""
+
+import gc
+import importlib
+
+IN_MEMORY = {
+    "scoring": "scoring.measure",
+    "step": "step.measure",
+    "scaling": "step.scaling",
+    "memory": "memory.measure",
+}
+ON_KAFKA = ("throughput", "latency", "freshness", "million", "startup", "soak")
+
+
+def run(name: str, *arguments: object) -> dict[str, float]:
+    gc.set_threshold(100_000, 20, 20)  # as `streamrec run` does
+    module, function = IN_MEMORY.get(name, f"live.{name}").split(".")
+    return getattr(importlib.import_module(f"benchmarks.speed.{module}"), function)(*arguments)

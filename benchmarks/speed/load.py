@@ -1,0 +1,86 @@
+"""The standard load: 1,000 live articles, 10 slots, 100,000 readers with 50-click histories."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from streamrec.bandit.arrays import Array
+from streamrec.events import Article
+from streamrec.nrms.model import load_model
+from streamrec.offline.headlines import TOPICS, Headlines
+from streamrec.ranking.catalog import Record, revision_record, vector_record
+from streamrec.ranking.readers import Reader, reader_key
+from streamrec.ranking.revisions import Revision
+from streamrec.ranking.stored import SEPARATOR, pack
+from streamrec.settings import HOUR
+
+ARTICLES, READERS, SLOTS, HISTORY, VISITS_A_CLICK = 1000, 100_000, 10, 50, 10
+ARCHIVE = 2000  # expired articles, which the histories are drawn from
+MODEL = load_model(None)
+
+
+def article_id(number: int) -> str:
+    return f"N{100_000 + number}"
+
+
+def user_id(number: int) -> str:
+    return f"U{10_000_000 + number}"
+
+
+@cache
+def _stories(count: int) -> tuple[list[str], Array]:
+    from streamrec.nrms.titles import TitleEncoder
+
+    headlines = Headlines(np.random.default_rng(0))
+    titles = [headlines.draw(TOPICS[number % len(TOPICS)]) for number in range(count)]
+    distinct = {title: place for place, title in enumerate(dict.fromkeys(titles))}
+    vectors = TitleEncoder(MODEL, 1).encode(list(distinct))
+    return titles, vectors[[distinct[title] for title in titles]]
+
+
+def catalog_records(now: float, live: int = ARTICLES) -> Iterator[Record]:
+    """The archive, then articles published evenly over the last day. Vectors are the real ones."""
+    titles, vectors = _stories(ARCHIVE + live)
+    for number, (title, vector) in enumerate(zip(titles, vectors, strict=True)):
+        age = 72 * HOUR if number < ARCHIVE else 24 * HOUR * (ARCHIVE + live - number) / live
+        section = TOPICS[number % len(TOPICS)].section
+        article = Article(article_id(number), title, section, published_at=now - age)
+        yield revision_record(Revision(article, now - age, number, 0, 48 * HOUR))
+        yield vector_record(article.article_id, MODEL.id, title, vector)
+
+
+def reader_records(now: float, count: int = READERS) -> Iterator[tuple[str, bytes, bytes]]:
+    """Each reader's id and stored record. A reader has read five topics, ten articles of each."""
+    rng, topics = np.random.default_rng(1), len(TOPICS)
+    ids = [article_id(number).encode() for number in range(ARCHIVE)]
+    histories = []
+    for _ in range(min(count, READERS)):
+        liked = rng.permutation(topics)[:5, None]
+        numbers = rng.permutation(
+            (rng.permutation(ARCHIVE // topics)[:10] * topics + liked).ravel()
+        )
+        histories.append(SEPARATOR.join([b"", *(ids[n] for n in numbers.tolist()), b""]))
+    for number in range(count):
+        reader = Reader(now, 0.0, histories[number % READERS])
+        yield user_id(number), reader_key(user_id(number)), pack(reader.stored())
+
+
+def visit(number: int, readers: int = READERS) -> tuple[str, bytes]:
+    """A visit's reader, and its JSON as a publisher would send it."""
+    user = user_id(number * 7_368_787 % readers)  # a prime, so readers take turns in a mixed order
+    text = f'{{"visit_id":"v{number}","user_id":"{user}","placement":"home-top","count":{SLOTS}}}'
+    return user, text.encode()
+
+
+def rate(work: Callable[[], int], seconds: float = 2.0, rounds: int = 3) -> float:
+    """Items a CPU-second: the median of some rounds. `work` returns how many items it did."""
+    work()
+    rates = []
+    for _ in range(rounds):
+        items, start = 0, time.process_time()
+        while (spent := time.process_time() - start) < seconds / rounds:
+            items += work()
+        rates.append(items / spent)
+    return float(np.median(rates))

@@ -1,0 +1,54 @@
+"""The least that a Kafka service can do: `python -m benchmarks.speed.peers NAME BROKERS PREFIX`."""
+
+import sys
+from typing import Any
+
+from streamrec.settings import Connection
+from streamrec.stream import clients
+
+
+def echo(connection: Connection) -> None:
+    """Copies each visit to the output in transactions, with the service's own client settings."""
+    producer = clients.producer(connection, {"transactional.id": connection.topic("echo")})
+    consumer = clients.consumer(connection, "echo", {"enable.partition.eof": False})
+    consumer.subscribe([connection.topic("page-visit")])
+    producer.init_transactions()
+    output = connection.topic("recommendations")
+    while True:
+        if first := consumer.consume(1, 0.05):
+            producer.begin_transaction()
+            for message in first + consumer.consume(4000, 0):
+                producer.produce(output, message.value(), message.key())
+            offsets = consumer.position(consumer.assignment())
+            producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+            producer.commit_transaction()
+
+
+def faust_copy(connection: Connection) -> None:
+    """Copies each visit's bytes to the output, with no transactions and no decoding."""
+    import faust
+
+    app = faust.App(
+        connection.topic("copy"),
+        broker=f"kafka://{connection.bootstrap_servers}",
+        key_serializer="raw",
+        value_serializer="raw",
+        producer_linger=0.02,
+        producer_max_batch_size=500_000,
+        stream_buffer_maxsize=50_000,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,
+    )
+    output = app.topic(connection.topic("recommendations"))
+
+    @app.agent(app.topic(connection.topic("page-visit")))
+    async def copy(stream: Any) -> None:
+        async for key, value in stream.items():
+            await output.send(key=key, value=value)
+
+    faust.Worker(app, loglevel="error", quiet=True).execute_from_commandline()
+
+
+if __name__ == "__main__":
+    {"echo": echo, "faust": faust_copy}[sys.argv[1]](Connection(*sys.argv[2:4]))

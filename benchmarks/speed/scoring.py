@@ -1,0 +1,56 @@
+"""Disjoint LinUCB's scores and top slots at 16 dimensions, beside MABWiser and plain sgemm."""
+
+import numpy as np
+from mabwiser.mab import MAB, LearningPolicy
+
+from benchmarks.speed.load import ARTICLES, SLOTS, rate
+from streamrec.bandit import linucb
+from streamrec.bandit.scorer import ELIGIBLE, Rules, Scorer
+
+DIM, ALPHA, RIDGE = 16, 0.5, 1.0
+
+
+def measure() -> dict[str, float]:
+    rng, rows = np.random.default_rng(0), 50 * ARTICLES
+    arms, x = np.arange(rows) % ARTICLES, rng.normal(size=(rows, DIM)) / 4
+    reward = (rng.random(rows) < 0.1).astype(float)
+    contexts = rng.normal(size=(4096, DIM)) / 4
+
+    sums = linucb.Sums(DIM, 0, RIDGE)
+    sums.update([str(arm) for arm in arms], x, x[:, :0], np.ones(rows), reward)
+    posterior = linucb.solve(sums.articles.values[:ARTICLES], RIDGE, np.zeros(0), np.zeros((0, 0)))
+    scorer = Scorer(posterior, np.zeros((ARTICLES, 0)), ALPHA)
+    rules = Rules(np.zeros(ARTICLES, np.int32), np.zeros(ARTICLES + 1, np.int32))
+
+    def ours(batch: np.ndarray) -> np.ndarray:
+        size = len(batch)
+        return scorer.choose(
+            batch.astype(np.float32),
+            np.zeros((size, 0, ARTICLES), np.float32),
+            np.full((size, ARTICLES), ELIGIBLE, np.uint8),
+            np.full(size, SLOTS),
+            np.zeros((0, 0), np.int32),
+            np.arange(size),
+            rules,
+        ).article.reshape(size, SLOTS)
+
+    peer = MAB(list(range(ARTICLES)), LearningPolicy.LinUCB(alpha=ALPHA, l2_lambda=RIDGE))
+    peer.fit(arms, reward, x)
+    if (agreed := np.mean(ours(contexts)[:, 0] == peer.predict(contexts))) < 0.999:
+        raise AssertionError(f"the two choose the same top article for only {agreed:.1%} of visits")
+
+    # The peer has its best batch size, and picks only the top article, which is its quickest call.
+    theirs = max(rate(lambda n=n: len(peer.predict(contexts[:n]))) for n in (512, 1024, 4096))
+    visits = rate(
+        lambda: sum(len(ours(batch)) for batch in np.split(contexts, 64))
+    )  # 64, as served
+    left, right = (rng.random((1024, 1024), np.float32) for _ in range(2))
+    sgemm = rate(lambda: (left @ right).size * 2 * 1024)
+    flops = 2 * ARTICLES * (DIM + DIM * (DIM + 1) // 2)
+    return {
+        "streamrec visits/s": visits,
+        "MABWiser visits/s": theirs,
+        "ratio (target 10)": visits / theirs,
+        "sgemm GFLOP/s": sgemm / 1e9,
+        "share of sgemm": visits * flops / sgemm,
+    }

@@ -1,0 +1,156 @@
+"""The ranker's whole step, from Kafka's bytes to Kafka's bytes, and the learner's."""
+
+import itertools
+import time
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed import load
+from streamrec.decoding import decode
+from streamrec.events import Click, Recommendation
+from streamrec.ranking import messages
+from streamrec.ranking.learner import Learner
+from streamrec.ranking.ranker import Ranker
+from streamrec.ranking.readers import Readers
+from streamrec.ranking.stored import pack, unpack
+from streamrec.settings import Settings
+from streamrec.stream.ranker import records
+
+
+class Rig:
+    """A ranker and a learner under the standard load, each with its own CPU clock.
+
+    The service's clock runs as if visits came at `pace` a second, so the ranker solves the bandit
+    afresh as often as it would then.
+    """
+
+    def __init__(
+        self,
+        articles: int = load.ARTICLES,
+        readers: int = load.READERS,
+        batch: int = 256,
+        pace: float = 10_000,
+        **settings: Any,
+    ) -> None:
+        self.settings = Settings(pool_size=articles, **settings)
+        self.readers, self.batch, self.pace = readers, batch, pace
+        self.now = self._learned_at = time.time()
+        self.ranker, self.learner = Ranker(self.settings, load.MODEL), Learner(self.settings)
+        self.table = self.ranker.partitions[0] = Readers(self.settings)
+        for record in load.catalog_records(self.now, articles):
+            self.ranker.catalog.apply(*record)
+        for _, key, value in load.reader_records(self.now, readers):
+            self.table.load(key, value)
+        self.visits = 0
+        self.ranker_seconds = self.learner_seconds = 0.0
+        self._numbers, self._rng = itertools.count(), np.random.default_rng(2)
+        self._answers: list[Recommendation] = []
+        self._outcomes: list[bytes] = []
+
+    def turn(self) -> None:
+        """One batch of visits, with clicks on a tenth of the last batch's slates."""
+        events: list[Any] = [
+            Click(
+                a.items[min(self._rng.geometric(0.3), load.SLOTS) - 1].article_id,
+                a.user_id,
+                a.visit_id,
+            )
+            for a in self._answers
+            if self._rng.random() < 1 / load.VISITS_A_CLICK
+        ]
+        for number in itertools.islice(self._numbers, self.batch):
+            events.append(decode("page-visit", load.visit(number, self.readers)[1]))
+        self.now += self.batch / self.pace
+        value = pack([messages.Arrival(event, self.now) for event in events])
+
+        start = time.process_time()
+        arrivals = [(0, arrival) for arrival in unpack(value, messages.ARRIVALS)]
+        effects = self.ranker.step(arrivals, self.now)
+        written = records(self.settings, effects)
+        self.ranker_seconds += time.process_time() - start
+
+        self.visits += self.batch
+        self._answers = [answer for answer, _ in effects.answers]
+        self._outcomes += [record[1] for record in written if record[0] == "outcomes"]
+        if self.now - self._learned_at >= self.settings.learn_interval:
+            start = time.process_time()
+            outcomes = (one for value in self._outcomes for one in messages.unpack_outcomes(value))
+            published = self.learner.step(outcomes, self.now)
+            middle = time.process_time()
+            for record in published:
+                self.ranker.snapshot.apply(*record)
+            self.learner_seconds += middle - start
+            self.ranker_seconds += time.process_time() - middle
+            self._outcomes, self._learned_at = [], self.now
+
+    def run(self, visits: int) -> tuple[float, float]:
+        """Visits a CPU-second of the ranker, and of the learner."""
+        self.visits, self.ranker_seconds, self.learner_seconds = 0, 0.0, 1e-9
+        while self.visits < visits:
+            self.turn()
+        return self.visits / self.ranker_seconds, self.visits / self.learner_seconds
+
+    def settled(self, visits: int = 100_000) -> tuple[float, float]:
+        """The same, once the bandit has learned from as many visits."""
+        self.run(visits)
+        return self.run(visits)
+
+
+def _vowpal_wabbit(rig: Rig) -> tuple[float, float]:
+    """Visits a second of prediction alone, given the bandit's own features ready made."""
+    from vowpalwabbit import Workspace
+
+    pool = rig.ranker.picker.pool(rig.now)
+    context = pool.context([rig.table.reader(load.user_id(n)) for n in range(8)], [False] * 8)
+    columns, texts = np.arange(len(pool.shelf.ids)), []
+
+    def words(values: np.ndarray) -> str:
+        return " ".join(f"{place}:{value:.3g}" for place, value in enumerate(values) if value)
+
+    for b, x in enumerate(context.x):
+        z = pool.shared_features(context, np.full_like(columns, b), columns)
+        actions = [
+            f"|a {name} |z {words(row)}" for name, row in zip(pool.shelf.ids, z, strict=True)
+        ]
+        texts.append([f"shared |x {words(x)}", *actions])
+    peer = Workspace("--cb_explore_adf -q xa --epsilon 0.02 --quiet")
+    for turn, lines in enumerate(texts * 5):
+        labelled = [*lines]
+        labelled[1 + turn] = f"0:{-(turn % 2)}:0.5 {labelled[1 + turn]}"
+        peer.learn(labelled)
+
+    def predict(examples: list[Any]) -> int:
+        for example in examples:
+            np.argpartition(peer.predict(example), -load.SLOTS)
+        return len(examples)
+
+    from_text = load.rate(lambda: predict(texts))
+    parsed = [peer.parse(lines) for lines in texts]
+    return from_text, load.rate(lambda: predict(parsed))
+
+
+def measure() -> dict[str, float]:
+    rig = Rig()
+    ranker, learner = rig.settled()
+    from_text, parsed = _vowpal_wabbit(rig)
+    rig.batch, rig.pace = 16, 1000
+    return {
+        "ranker visits/s, batches of 256": ranker,
+        "ranker visits/s, batches of 16": rig.run(20_000)[0],
+        "Vowpal Wabbit visits/s, text": from_text,
+        "Vowpal Wabbit visits/s, pre-parsed": parsed,
+        "ratio to text (target 30)": ranker / from_text,
+        "ratio to pre-parsed (target 1)": ranker / parsed,
+        "learner visits/s": learner,
+    }
+
+
+def scaling() -> dict[str, float]:
+    """What a visit costs the ranker with ten times the articles or readers, over the standard."""
+    standard = Rig().settled()[0]
+    return {
+        "cost with 10,000 articles (at most 10)": standard
+        / Rig(articles=10_000).settled(40_000)[0],
+        "cost with 1,000,000 readers (at most 10)": standard / Rig(readers=10**6).settled()[0],
+    }
