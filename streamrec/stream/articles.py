@@ -7,6 +7,8 @@ harmless to repeat. Titles are encoded apart, in `encoder`, so a retraction wait
 import asyncio
 import ssl
 import time
+from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import faust
@@ -26,6 +28,12 @@ from streamrec.stream.worker import Worker
 
 _TOPIC = "article-published"
 _MOST_IN_FLIGHT = 2000
+
+
+@dataclass(slots=True)
+class _Write:
+    event: Any
+    done: bool = False
 
 
 class _CommittedReader(driver.AIOKafkaConsumerThread):
@@ -115,6 +123,7 @@ class ArticlesWorker(Worker):
 
     async def _serve(self, producer: Producer) -> None:
         app, self._failure = self._new_app(), None
+        self._pending = deque[_Write]()
 
         @app.agent(app.topic(self.settings.topic(_TOPIC)), name="catalog")
         async def catalog(stream: Any) -> None:
@@ -125,7 +134,7 @@ class ArticlesWorker(Worker):
                 except Exception as error:
                     self._failure = error
                     return
-                while len(producer) > _MOST_IN_FLIGHT:
+                while len(self._pending) > _MOST_IN_FLIGHT:
                     await asyncio.sleep(0.01)
 
         starting = asyncio.ensure_future(app.start())
@@ -170,11 +179,18 @@ class ArticlesWorker(Worker):
             )
             topic, metric = "catalog", metrics.EVENTS
 
+        # Faust commits past an offset that is not acknowledged if the next one is, and a dead
+        # letter can land before the article ahead of it. So events are acknowledged in order.
+        pending, write = self._pending, _Write(event)
+        pending.append(write)
+
         def delivered(error: KafkaError | None, _: object) -> None:
             if error:
                 self._failure = KafkaException(error)
-            else:
-                event.ack()
-                metric.labels(_TOPIC).inc()
+                return
+            write.done = True
+            metric.labels(_TOPIC).inc()
+            while pending and pending[0].done:
+                pending.popleft().event.ack()
 
         producer.produce(settings.topic(topic), value, key, 0, on_delivery=delivered)
