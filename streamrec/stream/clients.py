@@ -2,7 +2,9 @@
 
 import logging
 import math
+import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -76,6 +78,30 @@ def _make(kind: Any, config: dict[str, Any]) -> Any:
         return kind(config)
     except KafkaException as error:
         raise UserError(f"--kafka-config: {error.args[0].str()}") from None
+
+
+def within(seconds: float, call: Callable[[], None]) -> None:
+    """Run a client's call, and raise KafkaException if it has not returned in time.
+
+    When a group's coordinator leaves the cluster, librdkafka can block in a transactional call
+    whatever its timeout. Nothing interrupts that, so the call has a thread that can be left behind.
+    The thread keeps the client alive, since destroying it could block too. Do not use it again.
+    """
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            call()
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run, name="kafka-call", daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if thread.is_alive():
+        raise KafkaException(KafkaError(KafkaError._FAIL, f"the client hung for {seconds:g} s"))
+    if errors:
+        raise errors.pop()  # left in the list, it would make a cycle that holds the client
 
 
 def unreachable(connection: Connection) -> str:

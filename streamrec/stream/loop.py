@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -41,6 +42,8 @@ class TransactionalWorker(Worker):
     batch_size: int
     tick_every = math.inf  # `step` is called this often even if nothing has come
     compression = "lz4"
+    # Past this the broker has ended the transaction, and the next producer fences what is left.
+    commit_deadline = TRANSACTION_TIMEOUT + 5
 
     @abstractmethod
     def step(self, messages: list[Any], now: float) -> Batch: ...
@@ -88,7 +91,8 @@ class TransactionalWorker(Worker):
             "compression.type": self.compression,
         }
         producer = clients.producer(self.settings, required)
-        self._patiently(lambda: producer.init_transactions(2), producer)
+        start = partial(producer.init_transactions, 2)
+        self._patiently(lambda: clients.within(self.commit_deadline, start), producer)
         return producer
 
     def _patiently(self, call: Callable[[], Any], client: Producer | None = None) -> Any:
@@ -183,7 +187,8 @@ class TransactionalWorker(Worker):
         """A rebalance can pass while we keep our partitions, and that needs no restore."""
         for retries_left in range(_REBALANCE_RETRIES, -1, -1):
             try:
-                return self.commit(self._producer, batch, partitions)
+                commit = partial(self.commit, self._producer, batch, partitions)
+                return clients.within(self.commit_deadline, commit)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.ILLEGAL_GENERATION or not retries_left:
                     raise
