@@ -1,0 +1,59 @@
+"""Short seeded runs of the fault harness. `make faults` is the long one."""
+
+import pytest
+
+from streamrec.local.broker import LocalKafka
+from tests.faults.audit import audit
+from tests.faults.logs import Logs
+from tests.faults.trial import READER_CAP, trial
+
+pytestmark = pytest.mark.timeout(900)
+
+
+class Tampered(Logs):
+    """Loses and doubles some of what the service wrote."""
+
+    def read(self, name):
+        records = list(super().read(name))
+        if name in ("recommendations", "dead-letter"):
+            return records[1:] + records[-1:]
+        return records[: len(records) // 2] if name == "reader-state" else records
+
+
+def kinds(problems):
+    return {problem.split(":")[0] for problem in problems}
+
+
+def test_faults_lose_nothing_and_double_nothing(kafka_installed, tmp_path):
+    roles = ("articles", "intake", "ranker", "ranker", "learner", "learner")
+    with (
+        LocalKafka(tmp_path / "kafka") as cluster,
+        trial(cluster.bootstrap_servers, "short-", tmp_path, roles, 2, cluster) as running,
+    ):
+        with running.under_load(seed=1, rate=60) as injector:
+            serving = [("kill", "intake"), ("kill", "ranker"), ("pause", "ranker")]
+            injector.round([serving, [("kill", "learner"), ("pause", "learner")]])
+            injector.round([[("crash_broker", "broker")]])
+            injector.restore_from_compacted()
+        result = running.audit()
+    assert result.problems == []
+    # The load has to have reached the paths that the audit claims to check.
+    counts = result.oracle.counts
+    assert counts["clicks"] and counts["visit", "duplicate"] and counts["click", "duplicate"]
+    assert all(counts["impression", cause] for cause in ("stale", "pinned", "over_cap"))
+    assert result.oracle.dead_letters
+
+
+def test_without_transactions_the_audit_passes_until_a_crash(kafka, prefix, tmp_path):
+    roles, module = ("intake", "ranker", "learner"), "tests.faults.no_transactions"
+    with trial(kafka, prefix, tmp_path, roles, 6, module=module) as running:
+        with running.under_load(seed=2, rate=100):
+            pass
+        assert running.audit().problems == []
+        tampered = audit(Tampered(kafka, prefix), READER_CAP, catalog=False)
+        assert (tampered.oracle.lost, tampered.oracle.doubled) == (1, 1)
+        assert {"recommendations", "dead letters", "histories"} <= kinds(tampered.problems)
+        with running.under_load(seed=3, rate=100) as injector:
+            injector.round([[("kill", "learner")]])
+        problems = running.audit().problems
+    assert {"counts", "sums"} <= kinds(problems)
