@@ -40,10 +40,11 @@ PAIR = (
     Feature("similarity", 1.5, from_vectors=True),
     Feature("similarity_squared", 4.0, from_vectors=True),
     Feature("section_share", 0.6),
-    Feature("shown_before", -0.3),
+    Feature("shown_before", -0.15),
     Feature("shown_lately", -0.3),
     Feature("read_before", -0.5),
     Feature("fresh_on_article_page", 0.0),
+    Feature("shown_by_lift", -0.15),  # a favourite has more to lose from being passed over
 )
 SHARED = ARTICLE + SLOT + PAIR
 NAMES = [feature.name for feature in SHARED]
@@ -56,7 +57,7 @@ RIDGE = 10.0  # λ, in expected clicks
 # Stored sums and slates carry this. Change the revision whenever a formula here changes.
 FEATURE_SET = zlib.crc32(repr(("revision 2", NAMES, OWN, RIDGE)).encode())
 
-_FRESH = NAMES.index("fresh_4h")
+_FRESH, _LIFT = NAMES.index("fresh_4h"), NAMES.index("click_lift_1h")
 _LOWEST_RATE = 0.002  # so that showings still teach while no click has come
 _HIGHEST_PRIOR_RATE = 0.1  # above it, an untried article's bonus would beat a certain click
 
@@ -152,7 +153,8 @@ def pair_features(
     shares = np.sqrt(past.section_reads / (past.section_reads.sum(axis=1, keepdims=True) + 5))
     shares[:, 0] = 0
     fresh = articles[:, _FRESH].astype(np.float32)
-    _pair_features(similarity, fresh, sections, shares, *past[1:], on_article, pairs)
+    lift = np.exp(articles[:, _LIFT]).astype(np.float32)
+    _pair_features(similarity, fresh, lift, sections, shares, *past[1:], on_article, pairs)
     return pairs
 
 
@@ -160,6 +162,7 @@ def pair_features(
 def _pair_features(
     similarity: Array,
     fresh: Array,
+    lift: Array,
     sections: Array,
     shares: Array,
     read: Array,
@@ -186,3 +189,5 @@ def _pair_features(
         factor = np.float32(on_article[b])
         for a in range(size):
             pairs[b, 6, a] = factor * fresh[a]
+        for a in range(size):
+            pairs[b, 7, a] = np.sqrt(np.float32(showings[b, a])) * lift[a]
