@@ -1,0 +1,148 @@
+"""Vowpal Wabbit's contextual bandit, given the features that streamrec computes."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pylibvw
+import vowpalwabbit
+
+from benchmarks.quality.counting import fill_slates
+from benchmarks.quality.service import Service
+from streamrec.bandit import features
+from streamrec.bandit.arrays import Array
+from streamrec.bandit.scorer import BARRED, LAST_RESORT, Slots
+from streamrec.offline.newsroom import Clicks, Newsroom, Visits
+from streamrec.offline.playback import Scored
+from streamrec.ranking.messages import Slate, unpack_rows
+
+_BITS = 20
+_USUAL_RATE = 0.1  # turns streamrec's starting weights, which are lifts, into clicks
+_CROSS = 16777619  # VW hashes a pair of features as first * _CROSS ^ second
+
+
+class Wabbit:
+    """`--cb_adf` over z, with `own` also each article's weights for x, with `crossed` also z by z.
+
+    Each slot is a bandit example of its own. It starts from streamrec's shared weights, and its
+    features are likewise scaled by the slot's exposure. Learning is VW's. Scores are computed here
+    from its weights, since a whole pool as text is slow; they equal those of its `predict`.
+    """
+
+    def __init__(self, rate: float, power_t: float, own: bool, crossed: bool) -> None:
+        self.own, self.crossed = own, crossed
+        self.vw = vowpalwabbit.Workspace(
+            f"--cb_adf --cb_type mtr -b {_BITS} -l {rate} --power_t {power_t} --noconstant --quiet"
+            + " -q ax --ignore_linear x" * own
+            + " -q cz --ignore_linear c" * crossed
+        )
+        sizes = {"z": len(features.SHARED), "c": len(features.SHARED), "x": features.OWN}
+        self._hashes = {space: self._hash(space, range(size)) for space, size in sizes.items()}
+        for index, weight in zip(self._hashes["z"] % 2**_BITS, features.START, strict=True):
+            self.vw.set_weight(int(index), 0, -_USUAL_RATE * float(weight))
+        self._line = "".join(
+            f"|{space} " + "".join(f"{i}:%.4f " for i in range(size))
+            for space, size in sizes.items()
+            if space == "z" or (crossed if space == "c" else own)
+        )
+
+    def _hash(self, space: str, names: Iterable[object]) -> Array:
+        start = self.vw.hash_space(space)
+        return np.array([self.vw.hash_feature(str(name), start) for name in names], np.int64)
+
+    def _weights(self, hashes: Array) -> Array:
+        indices = (hashes % 2**_BITS).ravel().tolist()
+        return np.array([pylibvw.vw.get_weight(self.vw, i, 0) for i in indices]).reshape(
+            hashes.shape
+        )
+
+    def lines(self, names: Sequence[str], x: Array, z: Array, exposure: Array) -> list[str]:
+        """One action in VW's text format for each row of z (n, k). x is (n, d) or (d,)."""
+        scale = exposure[:, None]
+        parts = [z * scale, *[z] * self.crossed, *[x * scale] * self.own]
+        rows = zip(names, np.hstack(parts).tolist(), strict=True)
+        return [self._line % tuple(row) + f"|a n{name}" * self.own for name, row in rows]
+
+    def learn(self, lines: list[str], clicked: Iterable[bool]) -> None:
+        # The three calls of `Workspace.learn`, without its wrappers, which cost more than they do.
+        for line, click in zip(lines, clicked, strict=True):
+            example = self.vw._parse(f"0:{-int(click)}:1 {line}")
+            pylibvw.vw.learn_multi(self.vw, example)
+            pylibvw.vw._finish_example_multi_ex(self.vw, example)
+
+    def score(self, names: Sequence[str], x: Array, z: Array) -> Array:
+        """Expected clicks (b, n) in slot 1, for x (b, d) and z (b, n, k)."""
+        hashes = self._hashes
+        cost = z @ self._weights(hashes["z"])
+        if self.crossed:
+            cost += (z @ self._weights(hashes["c"][:, None] * _CROSS ^ hashes["z"]) * z).sum(axis=2)
+        if self.own:
+            articles = self._hash("a", [f"n{name}" for name in names])
+            cost += self._weights(articles)
+            cost += x @ self._weights(articles[:, None] * _CROSS ^ hashes["x"]).T
+        return -cost
+
+
+class WabbitPolicy(Service):
+    """The service with VW in place of its scorer, so that features and filters are the same.
+
+    VW learns a slot once, so it waits `window` seconds for the click.
+    """
+
+    def __init__(
+        self, world: Newsroom, seed: int, epsilon: float, window: float, **options: Any
+    ) -> None:
+        super().__init__(world, seed)
+        self.wabbit, self.epsilon, self.window = Wabbit(**options), epsilon, window
+        self._open: deque[Slate] = deque()
+        self._clicked: set[tuple[int, int]] = set()
+
+    def learn(self, clicks: Clicks, now: float) -> None:
+        outcomes = self.service.take_outcomes()
+        self._open += [outcome for outcome in outcomes if type(outcome) is Slate]
+        self.service.learn(now, outcomes)  # for the counts that features are made of
+        super().learn(clicks, now)
+        self._clicked.update(zip(clicks.visits.tolist(), clicks.stories.tolist(), strict=True))
+        names, rows, clicked = [], b"", []
+        while self._open and self._open[0].arrival + self.window <= now:
+            if (slate := self._open.popleft()).rows:
+                names += slate.article_ids
+                rows += slate.rows
+                clicked += [
+                    (int(slate.visit_id), int(i)) in self._clicked for i in slate.article_ids
+                ]
+        exposure, x, z = unpack_rows(rows)
+        self.wabbit.learn(self.wabbit.lines(names, x, z, exposure), clicked)
+
+    def choose(self, visits: Visits, now: float) -> Array:
+        pool = self.service.ranker.picker.pool(now)
+
+        def fill(x: Array, pairs: Array, standing: Array, *_: object) -> Slots:
+            fixed = np.broadcast_to(pool.fixed, (len(x), *pool.fixed.shape))
+            z = np.concatenate([fixed, pairs.transpose(0, 2, 1)], axis=2)
+            scores = self.wabbit.score(pool.shelf.ids, x, z) - 1000.0 * (standing == LAST_RESORT)
+            scores[standing == BARRED] = -np.inf
+            columns = fill_slates(scores, self.epsilon, self.rng)
+            rows, slots = np.nonzero(columns >= 0)
+            blank = np.zeros(len(rows), np.int64)  # ranked, and with no score to report
+            return Slots(rows, columns[rows, slots], *[blank] * (len(Slots._fields) - 2))
+
+        with patch.object(pool, "scorer", lambda *_: SimpleNamespace(choose=fill)):
+            return super().choose(visits, now)
+
+
+def score_log(wabbit: Wabbit, impressions: Iterable[Scored], delay: float) -> Iterator[Scored]:
+    """The impressions with VW's scores as a last row. It learns from each `delay` seconds later."""
+    waiting: deque[tuple[float, list[str], Array]] = deque()
+    for impression in impressions:
+        visit, scores, clicked, x, z = impression
+        while waiting and waiting[0][0] <= visit.time:
+            wabbit.learn(*waiting.popleft()[1:])
+        own = wabbit.score(visit.candidates, x[None], z[None]).round(10)
+        yield impression._replace(scores=np.vstack([scores, own]))
+        exposure = features.exposure(np.zeros(len(z)), np.array(len(z)))
+        lines = wabbit.lines(visit.candidates, x, z, exposure)
+        waiting.append((visit.time + delay, lines, clicked))
