@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from rich.table import Table
+from rich.table import Column, Table
 from typer import Argument, Option
 
 from streamrec.cli.options import duration
@@ -94,6 +94,11 @@ def evaluate(
         notes.append(f"Not scored, for want of a click or a non-click: {result['skipped']:,}.")
     if not titles:
         notes.append("The log has no titles, so nrms is as random, and streamrec has no text.")
+    if len(trained_on) > result["in_training_period"]:
+        notes.append(
+            "The model was trained on impressions before --score-from. They flatter nrms, so the "
+            "bandit learned from them without the titles."
+        )
     if result["in_training_period"]:
         notes.append(
             f"Warning: {result['in_training_period']:,} impressions are from the period that "
@@ -110,7 +115,8 @@ def evaluate(
 def _table(evaluation: "Evaluation") -> Table:
     from streamrec.offline.metrics import METRICS
 
-    table = Table("Policy", *METRICS.values(), box=None, pad_edge=False)
+    names = Column("Policy", no_wrap=True)
+    table = Table(names, *METRICS.values(), box=None, pad_edge=False, collapse_padding=True)
     for policy, row in evaluation.table().items():
         table.add_row(policy, *(f"{e.mean:.3f}±{e.margin:.3f}" for e in row.values()))
     return table
