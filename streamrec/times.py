@@ -53,7 +53,9 @@ def format_time(seconds: float) -> str:
     >>> format_time(1772442900.12), format_time(1772442900)
     ('2026-03-02T09:15:00.120Z', '2026-03-02T09:15:00Z')
     """
-    text = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    text = datetime.fromtimestamp(min(seconds, _LAST_SECOND), UTC).isoformat(
+        timespec="milliseconds"
+    )
     return text.removesuffix("+00:00").removesuffix(".000") + "Z"
 
 

@@ -7,6 +7,7 @@ from streamrec.ranking.catalog import Catalog, revision_record
 from streamrec.ranking.explain import explain_article
 from streamrec.ranking.readers import Reader
 from streamrec.ranking.revisions import Revision, merge, superseded
+from streamrec.times import parse_time
 from tests.desk import START, Desk
 
 YEAR = 365 * 86400
@@ -53,6 +54,20 @@ def test_age_runs_from_going_live_whatever_later_revisions_say():
     assert merge(revisions((10, {"published_at": 50}), (500, {"published_at": 499}))).born == 50
     assert merge(revisions((10, {"published_at": 50}), (20, {"published_at": 70}))).born == 70
     assert merge(revisions((10, {"published_at": 50}), (20, {}))).born == 20
+
+
+def test_age_does_not_run_for_an_article_that_has_never_been_live():
+    assert (
+        merge(revisions((5000, {"published_at": 0}), (5010, {"published_at": 5005}))).born == 5005
+    )
+    pulled = (10, {"published_at": 50}), (20, GONE), (900, {"updated_at": 899})
+    assert merge(revisions(*pulled)).born == 900
+
+
+def test_an_embargo_until_the_end_of_the_calendar_can_be_explained():
+    desk = Desk()
+    desk.publish("a", published_at=parse_time("9999-12-31T00:00:00Z"))
+    assert status(desk, "a") == "embargoed"
 
 
 TIMES = st.none() | st.integers(0, 60)

@@ -15,7 +15,7 @@ from streamrec import cli
 from streamrec.errors import UserError
 from streamrec.ranking.messages import CAUSES
 from streamrec.settings import Connection, Settings
-from streamrec.stream import articles, clients, http, metrics, service
+from streamrec.stream import clients, faust_transport, http, metrics, service
 
 DOCS = Path(__file__).parents[1] / "docs"
 BROKERS = ["--bootstrap-servers", "127.0.0.1:1"]  # refused before any connection is made
@@ -91,9 +91,15 @@ def test_one_properties_file_sets_up_both_kinds_of_client(tmp_path):
     file.write_text("\r\n".join([*lines, "sasl.username=news", "sasl.password=a=b#c"]), "utf-8-sig")
     connection = Connection("127.0.0.1:1", kafka_config=file)
     assert clients.user_properties(connection)["sasl.password"] == "a=b#c"
-    found = articles.credentials(connection)
+    found = faust_transport.credentials(connection)
     assert (found.protocol.value, found.mechanism.value) == ("SASL_SSL", "SCRAM-SHA-512")
     assert (found.username, found.password) == ("news", "a=b#c")
+    for authorities in (tmp_path, "probe"):
+        file.write_text(f"security.protocol=ssl\nssl.ca.location={authorities}")
+        assert faust_transport.credentials(connection).context.check_hostname
+    file.write_text("security.protocol=ssl\nssl.keystore.location=client.p12")
+    with pytest.raises(UserError, match=r"has no ssl\.keystore\.location"):
+        faust_transport.credentials(connection)
     file.write_text("security.protocol SSL")
     with pytest.raises(UserError, match="line 1"):
         clients.user_properties(connection)

@@ -56,7 +56,7 @@ def test_stale_over_cap_erased_and_pinned_slots_are_credited_to_nobody():
     desk.visit("bob")
     desk.send(Visit("late"), arrival=desk.now - 100)
     desk.pin("a0", 1)
-    pinned = desk.visit("cy", count=3)
+    pinned = desk.visit(count=3)
     desk.click(pinned, 1)
     desk.click(pinned, 2)
     found = report(desk.outcomes)

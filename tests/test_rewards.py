@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from streamrec.bandit import counters, features
 from streamrec.events import Click, Impression, Visit
+from streamrec.offline.lift import Tally
 from streamrec.ranking.messages import Clicked, Erase, Progress, Shown, unpack_rows
 from tests.desk import MODEL, START, Desk, ids
 
@@ -169,6 +170,41 @@ def test_one_readers_flood_is_capped_and_evicts_nobody_elses_slate():
     before = desk.head.impressions
     desk.visit("bot")
     assert desk.head.impressions == before + 3
+
+
+@pytest.mark.parametrize("clicks_first", [False, True])
+def test_one_reader_clicking_one_article_in_every_slate_does_not_outweigh_the_rest(clicks_first):
+    desk = Desk(5)
+    for number in range(100):
+        desk.click(desk.visit(f"u{number}", candidates=["a0"]))
+    visits = [Visit(f"v{number}", "bot", candidates=["a1"]) for number in range(400)]
+    clicks = [Click("a1", "bot", visit.visit_id) for visit in visits]
+    desk.send(*(clicks + visits if clicks_first else visits + clicks))
+    assert desk.head.clicks == 100 + 25
+    assert desk.head.unlearned["click"] == {"over_cap": 375}
+    assert desk.slate()[0] == "a0"
+
+
+@pytest.mark.parametrize("click_first", [False, True])
+def test_the_report_credits_a_click_to_whoever_showed_it_in_either_order(click_first):
+    desk, tally = Desk(3, learn_from="impressions"), Tally()
+    feedback = [Impression("v", ["a0", "a1"], "u", policy="incumbent"), Click("a1", "u", "v")]
+    desk.send(Visit("v", "u"), *feedback[:: -1 if click_first else 1])
+    desk.send(Visit("w", "w"), Click("a2", "w", "w"))  # its impression never comes
+    for outcome in desk.outcomes:
+        tally.add(outcome)
+    tally.settle()
+    counts = {name: (arm.rate.showings, arm.rate.clicks) for name, arm in tally.arms.items()}
+    assert counts == {"incumbent": (2, 1), "linucb": (1, 1)}
+
+
+def test_a_mass_eviction_is_spread_over_steps():
+    desk = Desk(reader_retention=60)
+    desk.send(*(Click("a", f"u{number}") for number in range(7000)))
+    desk.wait(100)
+    assert len(desk.readers.readers) == 2000
+    desk.wait(1)
+    assert not desk.topics["reader-state"]
 
 
 def test_limits_and_age_evict_the_oldest_from_memory_and_from_the_topic():

@@ -1,10 +1,12 @@
 """The service on real Kafka, as a publisher sees it."""
 
+import asyncio
 import base64
 import json
 import re
 
 import pytest
+from aiokafka import AIOKafkaProducer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from streamrec.errors import UserError
@@ -92,22 +94,35 @@ BAD = [
 ]
 
 
+async def send_with_a_latin_1_header(site, topic, **fields):
+    class Latin1(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    async with AIOKafkaProducer(bootstrap_servers=site.servers) as producer:
+        value, headers = json.dumps(fields).encode(), [(Latin1("région"), b"x")]
+        await producer.send_and_wait(site.prefix + topic, value, headers=headers)
+
+
 def test_bad_records_are_dead_lettered_once_and_stop_no_partition(site):
     with running(site, partitions=1):
         for topic in ("article-published", "page-visit", "click", "impression"):
             for value in BAD:
                 site.send(topic, value)
         site.send("page-visit", headers=[("big", b"x" * 300_000)], visit_id="heavy")
+        asyncio.run(send_with_a_latin_1_header(site, "page-visit", visit_id="latin"))
+        old = {"article_id": "old", "title": "Past", "expires_at": 1}
+        asyncio.run(send_with_a_latin_1_header(site, "article-published", **old))
         site.publish("a", "A good story", tags=["t" * 90 + str(n) for n in range(10_000)])
         eventually(lambda: site.slate() == ["a"])
-        eventually(lambda: len(site.values("dead-letter")) >= 4 * len(BAD) + 1)
+        eventually(lambda: len(site.values("dead-letter")) >= 4 * len(BAD) + 2)
     with running(site):
         assert site.slate() == ["a"]
     letters = site.values("dead-letter")
-    assert len(letters) == 4 * len(BAD) + 1
+    assert len(letters) == 4 * len(BAD) + 2
     for letter in letters:
         limit = 2**20 if letter["topic"].endswith("article-published") else 2**18
-        sent = [*BAD, b'{"visit_id": "heavy"}'][letter["offset"]] or b""
+        sent = [*BAD, b'{"visit_id": "heavy"}', b'{"visit_id": "latin"}'][letter["offset"]] or b""
         assert base64.b64decode(letter["value_base64"]) == sent[:limit]
         assert letter["error"] and letter["partition"] == 0
 

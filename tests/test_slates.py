@@ -227,7 +227,11 @@ def test_the_holdout_is_stable_and_served_by_popularity():
     for reader in readers[:10]:
         desk.click(desk.visit(reader, candidates=["a2"]))
     desk.send(Click("read", held[-1]))
+    reader = desk.readers.reader(held[-1])
+    found = explain_article(desk.ranker.picker, "a2", reader, desk.now, held[-1])
     answers = desk.send(*(Visit("v", reader) for reader in readers))
+    [top] = [a.items[0] for a in answers if a.user_id == held[-1]]
+    assert (found["rank"], found["score"]) == (1, pytest.approx(top.score, abs=1e-6))
     assert [a.user_id for a in answers if a.policy == "popular"] == held
     assert [ids(a)[0] for a in answers if a.user_id == held[-1]] == ["a2"]
 

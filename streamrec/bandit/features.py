@@ -31,9 +31,9 @@ ARTICLE = (
     Feature("fresh_24h", 0.2),
     # Live, the service itself decides what is shown, so the shares feed back on themselves. With a
     # loose prior, an article that nobody clicks stays near the top because it has been there.
-    Feature("click_share_4h", 0.7, precision=500),
-    Feature("exposure_share_4h", 0.0, precision=500),
-    Feature("exposure_share_15m", -0.5, precision=500),
+    Feature("click_share_4h", 0.7, precision=100),
+    Feature("exposure_share_4h", 0.0, precision=100),
+    Feature("exposure_share_15m", -0.5, precision=100),
 )
 SLOT = (Feature("slot", 0.0, precision=100),)
 PAIR = (
@@ -55,7 +55,7 @@ PRECISION = np.array([feature.precision for feature in SHARED])
 OWN = 4  # entries of x
 RIDGE = 10.0  # λ, in expected clicks
 # Stored sums and slates carry this. Change the revision whenever a formula here changes.
-FEATURE_SET = zlib.crc32(repr(("revision 2", NAMES, OWN, RIDGE)).encode())
+FEATURE_SET = zlib.crc32(repr(("revision 1", NAMES, OWN, RIDGE)).encode())
 
 _FRESH, _LIFT = NAMES.index("fresh_4h"), NAMES.index("click_lift_1h")
 _LOWEST_RATE = 0.002  # so that showings still teach while no click has come

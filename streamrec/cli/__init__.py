@@ -1,6 +1,6 @@
 """The `streamrec` command. Commands import what is heavy inside their own bodies."""
 
-import importlib.util
+import importlib
 import sys
 from typing import Any
 
@@ -33,8 +33,6 @@ def build_command() -> Any:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(help="A streaming news recommender on Kafka.")(lambda: None)
     for name, module in COMMANDS.items():
-        if not importlib.util.find_spec(f"streamrec.cli.{module}"):  # WIP
-            continue  # WIP
         app.command(name)(getattr(importlib.import_module(f"streamrec.cli.{module}"), name))
     group: Any = typer.main.get_command(app)
     for command in group.commands.values():

@@ -55,7 +55,9 @@ def inspect(
             stderr.print(
                 f"warning: scored with model {model.id}; {models[0]} served last (--model)"
             )
-        found = explain_article(Picker(settings, model, catalog, snapshot), article, reader, now)
+        found = explain_article(
+            Picker(settings, model, catalog, snapshot), article, reader, now, user
+        )
         result["article"] = found
         shown += ["", _facts({name: found[name] for name in found if name != "features"})]
         if user and "features" in found:

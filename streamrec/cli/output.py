@@ -34,5 +34,5 @@ def log_to_stderr(level: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("streamrec").setLevel(level)
     # Faust logs under the name of the module that subclasses it, too.
-    for library in ("faust", "mode", "aiokafka", "asyncio", "streamrec.stream.articles"):
+    for library in ("faust", "mode", "aiokafka", "asyncio", "streamrec.stream.faust_transport"):
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)

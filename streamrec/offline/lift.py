@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from streamrec.bandit.scorer import EXPLORED, PINNED
 from streamrec.offline.estimators import Rate, cluster_of
-from streamrec.ranking.messages import RIVALS, Clicked, Outcome, Shown, Slate
+from streamrec.ranking.messages import RIVALS, Clicked, Outcome, Relabelled, Shown, Slate
 from streamrec.settings import MINUTE
 
 HOLDOUT = "popular"
@@ -51,16 +51,32 @@ class Tally:
         self._at_start: set[int] = set()
         # For slates that await an impression: their arrival, and the article served in slot 1.
         self._leads: OrderedDict[int, tuple[float, int]] = OrderedDict()
+        # Clicks that overtook their impression wait for it, as it says whose slot that was.
+        self._implied: OrderedDict[tuple[int, str], Slate] = OrderedDict()
+
+    def settle(self, before: float = math.inf) -> None:
+        """Count the waiting clicks of slates before this time. Call it at the log's end."""
+        while self._implied and next(iter(self._implied.values())).arrival < before:
+            _, part = self._implied.popitem(last=False)
+            self._count(part, clicked=False)
+            self._count(part, clicked=True)
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Slate):
+            self.settle(outcome.arrival - self._memory)
             self._open(outcome)
+        elif isinstance(outcome, Relabelled):
+            if (key := (_key(outcome.part), outcome.part.article_ids[0])) in self._implied:
+                self._implied[key] = outcome.part
         elif isinstance(outcome, Shown | Clicked):
             part, clicked = outcome.part, isinstance(outcome, Clicked)
             if part.unlearned or not self._in_range(part):
                 return
             if not self._near_start(part) or _key(part) in self._at_start:
-                self._count(part, clicked)
+                if part.implied:
+                    self._implied[_key(part), part.article_ids[0]] = part
+                else:
+                    self._count(part, clicked)
             elif clicked:
                 self.left_out["clicks_without_slate"] += 1
 

@@ -12,6 +12,7 @@ _SAME_PERIOD = 0.8  # the least share of the whole period in which both arms mus
 
 def summarise(tally: Tally, level: float) -> dict[str, Any]:
     """Plain data, with None for whatever the log cannot tell."""
+    tally.settle()
     holdout = tally.arms.get(HOLDOUT, Arm())
     gain = lift(tally.bandit, holdout.rate, level)
 

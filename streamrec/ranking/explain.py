@@ -7,12 +7,14 @@ import numpy as np
 from streamrec.bandit import counters, features
 from streamrec.bandit.scorer import BARRED, LAST_RESORT
 from streamrec.events import Visit
-from streamrec.ranking.picker import Picker
+from streamrec.ranking.picker import Picker, in_holdout
 from streamrec.ranking.readers import Reader
 from streamrec.times import format_time
 
 
-def explain_article(picker: Picker, article_id: str, reader: Reader, now: float) -> dict[str, Any]:
+def explain_article(
+    picker: Picker, article_id: str, reader: Reader, now: float, user_id: str | None = None
+) -> dict[str, Any]:
     """`status` and `why` always; for a live article, its score and rank for this reader too."""
     entry = picker.catalog.entries.get(article_id)
     if not entry or not entry.revisions:
@@ -44,18 +46,21 @@ def explain_article(picker: Picker, article_id: str, reader: Reader, now: float)
         why = "Newer articles fill --pool-size, so it is served only as a named candidate or a pin."
         result |= {"status": "outside-pool", "why": why}
     else:
-        result |= _score(picker, article_id, reader, now)
+        held_out = bool(user_id and in_holdout(user_id, picker.settings.holdout))
+        result |= _score(picker, article_id, reader, now, held_out)
     return result
 
 
-def _score(picker: Picker, article_id: str, reader: Reader, now: float) -> dict[str, Any]:
+def _score(
+    picker: Picker, article_id: str, reader: Reader, now: float, held_out: bool
+) -> dict[str, Any]:
     pool, hybrid = picker.pool(now), picker.settings.bandit == "hybrid"
     shelf, context, posterior = pool.shelf, pool.context([reader], [False]), pool.posterior(hybrid)
     column, columns = shelf.columns[article_id], np.arange(len(shelf.ids))
     z = pool.shared_features(context, np.zeros_like(columns), columns)[:, : len(posterior.beta)]
     mean, deviation = posterior.score(context.x[0].astype(np.float64), z)
     bonus = picker.settings.alpha * deviation * pool.site_rate
-    scores = mean * pool.site_rate + bonus
+    scores = pool.popularity * pool.site_rate if held_out else mean * pool.site_rate + bonus
     [standing], _ = picker.standing(shelf, context, [Visit("")])
     ahead = (scores > scores[column]) | ((scores == scores[column]) & (columns < column))
     ahead = (standing > standing[column]) | ((standing == standing[column]) & ahead)
@@ -84,4 +89,7 @@ def _score(picker: Picker, article_id: str, reader: Reader, now: float) -> dict[
     own = float(posterior.theta[column] @ context.x[0]) * pool.site_rate
     parts.append({"name": "own_weights", "contribution": own})
     parts.append({"name": "bonus", "contribution": float(bonus[column])})
+    if held_out:
+        why += " This reader is in the holdout, which is ranked by popularity alone."
+        parts = [{"name": "popularity", "contribution": float(scores[column])}]
     return {"why": why, "rank": rank, "score": float(scores[column]), "features": parts}

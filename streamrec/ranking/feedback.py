@@ -5,14 +5,23 @@ import numpy as np
 
 from streamrec.events import Click, Impression
 from streamrec.ranking import lookup
-from streamrec.ranking.messages import Arrival, Clicked, Dropped, Outcome, Read, Shown, Slate
+from streamrec.ranking.messages import (
+    Arrival,
+    Clicked,
+    Dropped,
+    Outcome,
+    Read,
+    Relabelled,
+    Shown,
+    Slate,
+)
 from streamrec.ranking.picker import Picker, move_rows, pack_rows
 from streamrec.ranking.readers import Reader, Readers, visit_key
 from streamrec.ranking.stored import pack
 
 MAX_REPORTED = 500  # articles that can count as shown for one visit
 MAX_WAITING = 100  # events that can wait for one visit
-WAITING_COST = 0.25  # of a slate, against the reader's cap
+WAITING_COST = 0.25  # of a slate against the reader's cap, for an impression that has to wait
 
 
 def note_shown(readers: list[Reader], hashes: list[bytes], now: float) -> None:
@@ -63,7 +72,7 @@ class Feedback:
         if event.visit_id:
             key = visit_key(event.user_id, event.visit_id)
             if slate := table.slate(key):
-                repeated = not self.match(table, key, slate, reader, arrival, now)
+                repeated = not self.match(table, key, slate, reader, arrival, now, waited=False)
             else:
                 repeated = not self._hold(table, key, reader, arrival)
         if isinstance(event, Click) and event.user_id and not repeated:
@@ -80,14 +89,26 @@ class Feedback:
             return False
         held = sum(_size(a.event) for a in [*waiting, arrival])
         too_many = held > MAX_REPORTED or len(waiting) >= MAX_WAITING
-        if too_many or not reader.spend(WAITING_COST, arrival.time, self.settings.reader_cap):
+        cap = self.settings.reader_cap
+        if too_many or not (
+            reader.spend_on_click(event.article_id, cap)
+            if isinstance(event, Click)
+            else reader.spend(WAITING_COST, arrival.time, cap)
+        ):
             self.drop(event, "over_cap")
         else:
             table.save_early(key, [*waiting, arrival])
         return True
 
     def match(
-        self, table: Readers, key: bytes, slate: Slate, reader: Reader, arrival: Arrival, now: float
+        self,
+        table: Readers,
+        key: bytes,
+        slate: Slate,
+        reader: Reader,
+        arrival: Arrival,
+        now: float,
+        waited: bool,
     ) -> bool:
         """Apply an event to its slate. Returns False for a click that was applied before."""
         event = arrival.event
@@ -103,6 +124,13 @@ class Feedback:
                 slots = event.slots or range(1, len(event.article_ids) + 1)
                 places = dict(zip(event.article_ids, slots, strict=True))
                 self._report(slate, reader, places, event.policy, now)
+        elif not (
+            waited  # and was charged for then
+            or slate.unlearned
+            or reader.spend_on_click(event.article_id, self.settings.reader_cap)
+        ):
+            self.drop(event, "over_cap")
+            slate.clicked = [*(slate.clicked or ())[-MAX_REPORTED:], event.article_id]
         else:
             self._click(slate, reader, event, arrival.time, now)
         table.save_slate(key, slate)
@@ -113,7 +141,7 @@ class Feedback:
         if not slate.shown and not any(article_id in r.article_ids for r in slate.reports or ()):
             served = article_id in slate.article_ids
             slot = slate.article_ids.index(article_id) + 1 if served else 1
-            self._report(slate, reader, {article_id: slot}, None, now)
+            self._report(slate, reader, {article_id: slot}, None, now, implied=True)
         for part in [slate] if slate.shown else slate.reports or ():
             if article_id in part.article_ids:
                 self.emit(Clicked(part.part([part.article_ids.index(article_id)]), time))
@@ -122,10 +150,20 @@ class Feedback:
         self.drop(click, "unmatched")
 
     def _report(
-        self, slate: Slate, reader: Reader, slots: dict[str, int], policy: str | None, now: float
+        self,
+        slate: Slate,
+        reader: Reader,
+        slots: dict[str, int],
+        policy: str | None,
+        now: float,
+        implied: bool = False,
     ) -> None:
         """Count as shown those of these articles that have not been reported for this visit."""
         reported = {article_id for part in slate.reports or () for article_id in part.article_ids}
+        for part in slate.reports or ():
+            if part.implied and (slot := slots.get(part.article_ids[0])):
+                part.implied, part.slots, part.policy = False, [slot], policy or part.policy
+                self.emit(Relabelled(part))
         new = [article_id for article_id in slots if article_id not in reported]
         room = MAX_REPORTED - len(reported)
         served = {article_id: place for place, article_id in enumerate(slate.article_ids)}
@@ -169,7 +207,7 @@ class Feedback:
             if count:
                 self.emit(Dropped("impression", cause, count))
         for part in parts:
-            part.policy = policy or part.policy
+            part.policy, part.implied = policy or part.policy, implied
             self.emit(Shown(part))
         if parts:
             slate.reports = [*(slate.reports or ()), *parts]

@@ -70,6 +70,7 @@ class Slate(Struct, array_like=True, omit_defaults=True, tag=1, gc=False):
     agrees: int = 0  # bit i is set if RIVALS[i] would have put the same article in slot 1
     on_article: bool = False  # the visit was to an article's page
     slots: list[int] | None = None  # where they are not 1, 2, ...
+    implied: bool = False  # a part that only its click says was seen, so its policy is a guess
     reports: "list[Slate] | None" = None  # kept by the ranker: the parts reported as seen so far
     clicked: list[str] | None = None  # kept by the ranker
 
@@ -126,7 +127,13 @@ class Dropped(Struct, array_like=True, tag=6, gc=False):
     count: int = 1
 
 
-Outcome = Slate | Shown | Clicked | Read | Erased | Dropped
+class Relabelled(Struct, array_like=True, tag=7, gc=False):
+    """The policy and slot of a showing that its click implied, as the page reported them."""
+
+    part: Slate
+
+
+Outcome = Slate | Shown | Clicked | Read | Erased | Dropped | Relabelled
 
 ARRIVALS = msgspec.msgpack.Decoder(list[Arrival])
 _OUTCOMES = msgspec.msgpack.Decoder(list[Outcome])

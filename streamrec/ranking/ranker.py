@@ -1,6 +1,7 @@
 """The ranker's step: readers' events in; recommendations, state changes and outcomes out."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -56,8 +57,20 @@ class Ranker:
     def step(self, arrivals: list[tuple[int, Arrival]], now: float) -> Effects:
         """Apply events, each with its partition. How they are cut into steps changes no slate."""
         effects, touched = Effects(), {partition for partition, _ in arrivals}
-        while arrivals:
-            arrivals = self._wave(arrivals, effects, now)
+        queues: dict[object, list[tuple[Readers, Arrival]]] = {}
+        for partition, arrival in arrivals:
+            table, event = self.partitions[partition], arrival.event
+            if isinstance(event, Progress):
+                table.note(event)
+            else:
+                who = event.user_id or (getattr(event, "visit_id", None),)
+                queues.setdefault(who, []).append((table, arrival))
+        # A reader's later events depend on their slate, so each wave takes every reader up to
+        # their next visit, and ranks those visits together.
+        readers = [iter(queue) for queue in queues.values()]
+        while wave := [(queue, v) for queue in readers if (v := self._next_visit(queue, now))]:
+            self._answer([visit for _, visit in wave], effects, now)
+            readers = [queue for queue, _ in wave]
         for partition in sorted(touched):
             table = self.partitions[partition]
             for arrival in table.evict(effects.evicted):
@@ -66,30 +79,15 @@ class Ranker:
         effects.outcomes, self._feedback.outcomes = self._feedback.outcomes, []
         return effects
 
-    def _wave(
-        self, arrivals: list[tuple[int, Arrival]], effects: Effects, now: float
-    ) -> list[tuple[int, Arrival]]:
-        """Apply each reader's events up to their next visit, and rank those visits together.
-
-        Returns the events that have to wait for one of those slates.
-        """
-        waiting, opened = [], {}
-        for pair in arrivals:
-            table, arrival = self.partitions[pair[0]], pair[1]
+    def _next_visit(self, queue: Iterator[tuple[Readers, Arrival]], now: float) -> _Open | None:
+        """Apply one reader's events, up to the first visit that needs a slate."""
+        for table, arrival in queue:
             event = arrival.event
-            if isinstance(event, Progress):
-                table.note(event)
-                continue
-            who = event.user_id or (getattr(event, "visit_id", None),)
-            if who in opened:
-                waiting.append(pair)
-                continue
-            erased = (
-                table.erasures and event.user_id and table.is_erased(event.user_id, arrival.time)
-            )
+            user_id = getattr(event, "user_id", None)
+            erased = bool(table.erasures and user_id and table.is_erased(user_id, arrival.time))
             if isinstance(event, Visit):
-                if visit := self._open(table, event, arrival, bool(erased), now):
-                    opened[who] = visit
+                if opened := self._open(table, event, arrival, erased, now):
+                    return opened
             elif isinstance(event, Erase):
                 table.erase(event.user_id, arrival.time)
                 self._feedback.emit(Erased(event.user_id))
@@ -97,9 +95,7 @@ class Ranker:
                 self._feedback.drop(event, "erased")
             else:
                 self._feedback.receive(table, arrival, now)
-        if opened:
-            self._answer(list(opened.values()), effects, now)
-        return waiting
+        return None
 
     def _open(
         self, table: Readers, visit: Visit, arrival: Arrival, erased: bool, now: float
@@ -161,7 +157,9 @@ class Ranker:
             if opened.early:
                 table.save_early(opened.key, [])
                 for early in opened.early:
-                    feedback.match(table, opened.key, slate, request.reader, early, now)
+                    feedback.match(
+                        table, opened.key, slate, request.reader, early, now, waited=True
+                    )
                 if not shown:
                     opened.reader.shown = request.reader.shown
             table.save(visit.user_id, opened.reader)

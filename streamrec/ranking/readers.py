@@ -17,6 +17,9 @@ from streamrec.settings import HOUR, Settings
 
 MAX_HISTORY = 200
 READER, SLATE, EARLY, ERASURE = b"r", b"s", b"e", b"x"
+_CLICK_COST, _REPEATED_CLICK_COST = 4, 20
+# From one table in one step, so that the tombstones fit in a transaction. A step adds fewer.
+_MOST_EVICTED = 5000
 _T = TypeVar("_T")
 
 
@@ -27,11 +30,12 @@ class Reader(Struct, array_like=True, gc=False):
     spent: float = 0.0  # of the cap on teaching, as of `active_at`
     history: bytes = SEPARATOR
     shown: bytes = b""
+    spent_on_clicks: float = 0.0
     vector: bytes = b""
     vector_stamp: int = 0
 
-    def stored(self) -> tuple[float, float, bytes, bytes]:
-        return self.active_at, self.spent, self.history, self.shown
+    def stored(self) -> tuple[float, float, bytes, bytes, float]:
+        return self.active_at, self.spent, self.history, self.shown, self.spent_on_clicks
 
     def reads(self) -> list[str]:
         """The history, oldest first."""
@@ -56,11 +60,23 @@ class Reader(Struct, array_like=True, gc=False):
         if time > self.active_at:
             if time - self.active_at > SHOWN_FOR:
                 self.shown = b""  # before its short clock can wrap around
-            self.spent = max(0.0, self.spent - (time - self.active_at) * cap / HOUR)
+            refill = (time - self.active_at) * cap / HOUR
+            self.spent = self.spent - refill if self.spent > refill else 0.0
+            if self.spent_on_clicks:
+                self.spent_on_clicks = max(0.0, self.spent_on_clicks - refill)
             self.active_at = time
         if self.spent + cost > cap:
             return False
         self.spent += cost
+        return True
+
+    def spend_on_click(self, article_id: str, cap: int) -> bool:
+        """Take from a second allowance of that size. Clicking one article again costs far more."""
+        again = SEPARATOR + article_id.encode() + SEPARATOR in self.history
+        cost = min(cap, _REPEATED_CLICK_COST if again else _CLICK_COST)
+        if self.spent_on_clicks + cost > cap:
+            return False
+        self.spent_on_clicks += cost
         return True
 
 
@@ -215,8 +231,8 @@ class Readers:
         def trim(
             kind: str, table: OrderedDict[bytes, _T], limit: float, too_old: Callable[[_T], bool]
         ) -> list[_T]:
-            dropped = []
-            while table:
+            dropped: list[_T] = []
+            while table and len(dropped) < _MOST_EVICTED:
                 key = next(iter(table))
                 if not (over := len(table) > limit) and not too_old(table[key]):
                     break

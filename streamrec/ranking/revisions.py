@@ -47,12 +47,15 @@ def merge(revisions: Iterable[Revision]) -> Life:
     """Apply revisions in their order of arrival."""
     current, retracted, clock = None, False, -math.inf
     first = born = starts = math.inf
-    ends = -math.inf
+    ends = previous = -math.inf
+    was_live = False
     # A time in the future counts as the arrival of its first delivery. Otherwise delivering such
     # a publish again would make it later than the retraction that followed it.
     claimed: dict[tuple[str, float], float] = {}
     for revision in sorted(revisions, key=_order):
         article, arrival = revision.article, revision.arrival
+        was_live |= not retracted and starts <= arrival and max(starts, previous) < ends
+        previous = arrival
         dated, updated = article.updated_at is not None, arrival
         if article.updated_at is not None:
             claim = article.status, article.updated_at
@@ -63,7 +66,7 @@ def merge(revisions: Iterable[Revision]) -> Life:
             continue
         first = min(first, arrival)
         if (dated and updated > clock) if retracted else updated >= clock:
-            if born > arrival:  # it has not been live yet
+            if not was_live:
                 born = arrival if article.published_at is None else article.published_at
             starts = first if article.published_at is None else article.published_at
             ends = starts + revision.max_age if article.expires_at is None else article.expires_at

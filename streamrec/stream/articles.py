@@ -5,7 +5,6 @@ harmless to repeat. Titles are encoded apart, in `encoder`, so a retraction wait
 """
 
 import asyncio
-import ssl
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -14,16 +13,15 @@ from typing import Any
 import faust
 from aiokafka.errors import KafkaError as FaustKafkaError
 from confluent_kafka import KafkaError, KafkaException, Producer
-from faust.transport.drivers import aiokafka as driver
 
 from streamrec.decoding import BadEvent, decode
-from streamrec.errors import UserError
 from streamrec.events import Article
 from streamrec.ranking.catalog import revision_record
 from streamrec.ranking.intake import dead_letter
 from streamrec.ranking.revisions import Revision
-from streamrec.settings import Connection, time_zone
+from streamrec.settings import time_zone
 from streamrec.stream import clients, metrics
+from streamrec.stream.faust_transport import App, credentials
 from streamrec.stream.worker import Worker
 
 _TOPIC = "article-published"
@@ -34,52 +32,6 @@ _MOST_IN_FLIGHT = 2000
 class _Write:
     event: Any
     done: bool = False
-
-
-class _CommittedReader(driver.AIOKafkaConsumerThread):
-    """Faust reads aborted records unless its own transactions are on, and has no setting for it."""
-
-    def _create_worker_consumer(self, transport: Any) -> Any:
-        consumer = super()._create_worker_consumer(transport)
-        consumer._isolation_level = "read_committed"
-        return consumer
-
-
-class _Consumer(driver.Consumer):
-    def _new_consumer_thread(self) -> Any:
-        return _CommittedReader(self, loop=self.loop, beacon=self.beacon)
-
-
-class _Transport(driver.Transport):
-    Consumer = _Consumer
-
-
-class _App(faust.App):
-    def _new_transport(self) -> Any:
-        return _Transport(self.conf.broker_consumer, self, loop=self.loop)
-
-
-def credentials(connection: Connection) -> Any:
-    """The TLS and SASL settings of --kafka-config, in Faust's terms."""
-    given = clients.user_properties(connection)
-    protocol, context = given.get("security.protocol", "plaintext").lower(), None
-    if protocol.endswith("ssl"):
-        context = ssl.create_default_context(cafile=given.get("ssl.ca.location"))
-        context.check_hostname = given.get("ssl.endpoint.identification.algorithm") != "none"
-        if certificate := given.get("ssl.certificate.location"):
-            key = given.get("ssl.key.location"), given.get("ssl.key.password")
-            context.load_cert_chain(certificate, *key)
-    if not protocol.startswith("sasl"):
-        return context and faust.SSLCredentials(context)
-    mechanism = given.get("sasl.mechanism", given.get("sasl.mechanisms", "GSSAPI")).upper()
-    if mechanism not in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
-        raise UserError(f"--kafka-config: the articles role has PLAIN and SCRAM, not {mechanism}")
-    return faust.SASLCredentials(
-        username=given.get("sasl.username"),
-        password=given.get("sasl.password"),
-        mechanism=mechanism,
-        ssl_context=context,
-    )
 
 
 class ArticlesWorker(Worker):
@@ -99,7 +51,7 @@ class ArticlesWorker(Worker):
     def _new_app(self) -> faust.App:
         settings = self.settings
         servers = [server.strip() for server in settings.bootstrap_servers.split(",")]
-        return _App(
+        return App(
             settings.topic_prefix + self.name,
             broker=[f"kafka://{server.rpartition('://')[2]}" for server in servers],
             broker_credentials=credentials(settings),
