@@ -7,6 +7,7 @@ import re
 
 import pytest
 from aiokafka import AIOKafkaProducer
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from streamrec.errors import UserError
@@ -104,7 +105,10 @@ async def send_with_a_latin_1_header(site, topic, **fields):
         await producer.send_and_wait(site.prefix + topic, value, headers=headers)
 
 
-def test_bad_records_are_dead_lettered_once_and_stop_no_partition(site):
+def test_bad_records_are_dead_lettered_once_and_stop_no_partition(site, monkeypatch):
+    for module in ("producer", "message_accumulator"):  # the compiled builder takes only true str
+        name = f"aiokafka.producer.{module}.DefaultRecordBatchBuilder"
+        monkeypatch.setattr(name, _DefaultRecordBatchBuilderPy)
     with running(site, partitions=1):
         for topic in ("article-published", "page-visit", "click", "impression"):
             for value in BAD:

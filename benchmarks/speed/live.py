@@ -46,7 +46,7 @@ def throughput(servers: str, _: Path) -> dict[str, float]:
         stage.seed()
         stage.start(*ROLES)
         _efficiency(stage, 50_000, FLOOD)
-        costs, delays = _efficiency(stage, 150_000, FLOOD)
+        costs, delays = _efficiency(stage, 100_000, FLOOD)
     return {
         "streamrec visits/CPU-second": 1e6 / sum(costs.values()),
         "Faust copy visits/CPU-second": peer,
@@ -57,19 +57,19 @@ def throughput(servers: str, _: Path) -> dict[str, float]:
 
 
 def latency(servers: str, data_dir: Path) -> dict[str, float]:
-    """At 1,000 visits a second for a minute; and the cost there against a tenth of that rate."""
+    """At 1,000 visits a second for 30 s; and the cost there against a tenth of that rate."""
     with Stage(servers) as stage:
         stage.start_peer("echo")
-        stage.drive(30_000, 1000)
-        echo = 1000 * np.percentile(stage.drive(60_000, 1000), [50, 99])
+        stage.drive(20_000, 1000)
+        echo = 1000 * np.percentile(stage.drive(30_000, 1000), [50, 99])
     with Stage(servers) as stage:
         stage.seed()
         stage.start(*ROLES)
-        _efficiency(stage, 30_000, 1000)
+        _efficiency(stage, 20_000, 1000)
         before = _log_bytes(data_dir, stage.settings.topic_prefix)
-        costs, delays = _efficiency(stage, 60_000, 1000)
+        costs, delays = _efficiency(stage, 30_000, 1000)
         written = _log_bytes(data_dir, stage.settings.topic_prefix) - before
-        slow, _ = _efficiency(stage, 1500, 100)
+        slow, _ = _efficiency(stage, 1000, 100)
     ours = 1000 * np.percentile(delays, [50, 99])
     return {
         "streamrec p50 ms": ours[0],
