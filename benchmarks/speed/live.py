@@ -60,20 +60,27 @@ def latency(servers: str, data_dir: Path) -> dict[str, float]:
     """At 1,000 visits a second for 30 s; and the cost there against a tenth of that rate."""
     with Stage(servers) as stage:
         stage.start_peer("echo")
-        stage.drive(20_000, 1000)
+        stage.drive(10_000, 1000)
         echo = 1000 * np.percentile(stage.drive(30_000, 1000), [50, 99])
     with Stage(servers) as stage:
         stage.seed()
         stage.start(*ROLES)
-        _efficiency(stage, 20_000, 1000)
+        _efficiency(stage, 10_000, 1000)
         before = _log_bytes(data_dir, stage.settings.topic_prefix)
         costs, delays = _efficiency(stage, 30_000, 1000)
         written = _log_bytes(data_dir, stage.settings.topic_prefix) - before
         slow, _ = _efficiency(stage, 1000, 100)
+    with Stage(servers, partitions=1) as stage:
+        stage.seed()
+        stage.start(*ROLES)
+        _efficiency(stage, 5000, 1000)
+        single = 1000 * np.percentile(_efficiency(stage, 30_000, 1000)[1], [50, 99])
     ours = 1000 * np.percentile(delays, [50, 99])
     return {
         "streamrec p50 ms": ours[0],
         "streamrec p99 ms (aim 100)": ours[1],
+        "streamrec p50 ms, --partitions 1": single[0],
+        "streamrec p99 ms, --partitions 1": single[1],
         "echo p50 ms": echo[0],
         "echo p99 ms": echo[1],
         "p99 ratio (at most 3)": ours[1] / echo[1],
@@ -84,7 +91,7 @@ def latency(servers: str, data_dir: Path) -> dict[str, float]:
     }
 
 
-def freshness(servers: str, _: Path, trials: int = 100) -> dict[str, float]:
+def freshness(servers: str, _: Path, trials: int = 60) -> dict[str, float]:
     """Until a probing visit shows the change, so each figure includes that visit's own trip."""
 
     with Stage(servers) as stage, Client(servers, stage.settings.topic_prefix) as client:
@@ -171,7 +178,7 @@ def soak(servers: str, _: Path, minutes: int = 20) -> dict[str, float]:
     """Memory at 1,000 visits a second, with windows short enough to fill in the first half."""
     flags = ("--attribution-window", "2m", "--reader-retention", "5m")
     # Readers come once and are forgotten, so readers and slates both turn over many times.
-    with Stage(servers) as stage:
+    with Stage(servers, partitions=1) as stage:
         stage.seed()
         stage.readers = 10**7
         stage.start(*ROLES, flags=flags)

@@ -40,12 +40,15 @@ def measure() -> dict[str, float]:
         raise AssertionError(f"the two choose the same top article for only {agreed:.1%} of visits")
 
     # The peer has its best batch size, and picks only the top article, which is its quickest call.
-    theirs = max(rate(lambda n=n: len(peer.predict(contexts[:n]))) for n in (512, 1024, 4096))
-    visits = rate(
-        lambda: sum(len(ours(batch)) for batch in np.split(contexts, 64))
-    )  # 64, as served
+    best = max((512, 1024, 4096), key=lambda n: rate(lambda: len(peer.predict(contexts[:n])), 1))
     left, right = (rng.random((1024, 1024), np.float32) for _ in range(2))
-    sgemm = rate(lambda: (left @ right).size * 2 * 1024)
+    sides = (
+        lambda: sum(len(ours(batch)) for batch in np.split(contexts, 64)),  # 64 at once, as served
+        lambda: len(peer.predict(contexts[:best])),
+        lambda: (left @ right).size * 2 * 1024,
+    )
+    # In turns, so that a shared machine's slow moments fall on all sides alike.
+    visits, theirs, sgemm = np.median([[rate(s, 0.3, 1) for s in sides] for _ in range(11)], axis=0)
     flops = 2 * ARTICLES * (DIM + DIM * (DIM + 1) // 2)
     return {
         "streamrec visits/s": visits,

@@ -63,9 +63,11 @@ class Role:
 class Stage(ExitStack):
     """Topics under a fresh prefix. Leaving it ends its processes."""
 
-    def __init__(self, servers: str, readers: int = load.READERS) -> None:
+    def __init__(self, servers: str, readers: int = load.READERS, partitions: int = 6) -> None:
         super().__init__()
-        self.settings = settings = Settings(servers, f"bench-{uuid.uuid4().hex[:6]}-")
+        self.settings = settings = Settings(
+            servers, f"bench-{uuid.uuid4().hex[:6]}-", partitions=partitions
+        )
         self.readers, self.processes = readers, dict[str, psutil.Popen]()
         self.roles: dict[str, Role] = {}
         self.clicks = self.stale = 0

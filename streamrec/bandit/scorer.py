@@ -8,7 +8,6 @@ an upper bound, and the exact value is computed only when that bound is the best
 from __future__ import annotations  # numba cannot evaluate an inner function's annotations
 
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +19,8 @@ BARRED, LAST_RESORT, ELIGIBLE = 0, 1, 2  # an article's standing for one visit
 RANKED, EXPLORED, PINNED = 0, 1, 2  # why a slot holds its article
 REASONS = ("ranked", "explored", "pinned")
 
-_BLOCK = 32
-_GONE = -(2**63)
-_LOW_BITS = 2**32 - 1
+_BLOCK = 64
+_GONE = np.int32(-(2**31))
 
 
 @dataclass(frozen=True)
@@ -48,12 +46,6 @@ class Slots(NamedTuple):
     propensity: Array
 
 
-@cache
-def _triangle(size: int) -> tuple[Array, Array, Array]:
-    rows, columns = np.triu_indices(size)
-    return rows, columns, np.where(rows == columns, 1.0, 2.0)
-
-
 class Scorer:
     """A posterior and its articles' own columns of z, laid out in float32.
 
@@ -62,7 +54,8 @@ class Scorer:
 
     def __init__(self, posterior: Posterior, article_features: Array, alpha: float) -> None:
         columns = article_features.shape[1]
-        rows, others, doubled = _triangle(posterior.theta.shape[1])
+        rows, others = np.triu_indices(posterior.theta.shape[1])
+        doubled = np.where(rows == others, 1.0, 2.0)
         # v root = centre + pair features @ pair_root - x[1:] @ lean
         count, own, shared = posterior.lean.shape
         lean = posterior.lean.reshape(count * own, shared) @ posterior.root
@@ -98,12 +91,11 @@ class Scorer:
         x is (b, d) and pairs (b, pair features, n), both float32. standing is (b, n) uint8. counts
         and seeds are (b,) int64. pins is (b, any) int32: the article pinned to each slot, or -1.
         """
-        rows, others, _ = _triangle(x.shape[1])
         whole = np.empty((4, int(counts.sum())), np.int64)
         real = np.empty((3, whole.shape[1]))
         filled = _choose(
             x @ self._theta,
-            (x[:, rows] * x[:, others]) @ self._inverse,
+            _triangles(x) @ self._inverse,
             x,
             pairs,
             standing,
@@ -124,6 +116,21 @@ class Scorer:
 
 def _single(array: Array) -> Array:
     return np.ascontiguousarray(array, np.float32)
+
+
+@kernel
+def _triangles(x: Array) -> Array:
+    """The upper triangle of each x x', row by row."""
+    size = x.shape[1]
+    packed = np.empty((len(x), size * (size + 1) // 2), np.float32)
+    for b in range(len(x)):
+        place = np.uint64(0)
+        for i in range(size):
+            factor = x[b, i]
+            for j in range(np.uint64(size - i)):
+                packed[b, place + j] = factor * x[b, np.uint64(i) + j]
+            place += np.uint64(size - i)
+    return packed
 
 
 @kernel
@@ -157,21 +164,20 @@ def _choose(
     blocks = (size + _BLOCK - 1) // _BLOCK
     zero = np.float32(0)
     mean = np.empty(size, np.float32)
-    reach = np.empty(size, np.float32)
+    reach = np.zeros(size, np.float32)
     value = np.empty(size, np.float32)  # the score, or until `exact` an upper bound on it
     bits = value.view(np.int32)
     exact = np.empty(size, np.bool_)
     state = np.empty(size, np.uint8)
-    # A key is a value's bits above its index, so an integer maximum finds the best article.
-    keys = np.full(blocks * _BLOCK, _GONE, np.int64)
-    best_keys = np.empty(blocks, np.int64)
+    # Keys are integers in the values' order, because only an integer maximum is turned into SIMD.
+    keys = np.full(blocks * _BLOCK, _GONE, np.int32)
+    best_keys = np.empty(blocks, np.int32)
     used = np.zeros(sections.max() + 1 if size else 1, np.int64)
     v = np.empty(shared, np.float32)
     left = np.zeros(1, np.int64)  # how many articles are ELIGIBLE
 
-    def key_of(a: int) -> int:
-        raw = np.int64(bits[a])
-        return int(((raw ^ ((raw >> 63) & 0x7FFFFFFF)) << 32) | (_LOW_BITS - a))
+    def key_of(a: int) -> np.int32:
+        return np.int32(bits[a] ^ ((bits[a] >> 31) & 0x7FFFFFFF))
 
     def update_block(block: int) -> None:
         best, first = _GONE, np.uint64(block * _BLOCK)
@@ -180,14 +186,24 @@ def _choose(
         best_keys[block] = best
 
     def fill_keys() -> None:
-        eligible = 0
+        eligible = np.int32(0)
         for a in range(size):
             key = key_of(a)
             keys[a] = key if state[a] == ELIGIBLE else _GONE
-            eligible += state[a] == ELIGIBLE
+            eligible = np.int32(eligible + (state[a] == ELIGIBLE))
         left[0] = eligible
         for block in range(blocks):
             update_block(block)
+
+    def find_best() -> int:
+        best, block = _GONE, 0
+        for i in range(blocks):
+            block = i if best_keys[i] > best else block
+            best = max(best, best_keys[i])
+        first, place = np.uint64(block * _BLOCK), np.int32(_BLOCK)
+        for i in range(_BLOCK):
+            place = min(place, np.int32(i if keys[first + np.uint64(i)] == best else _BLOCK))
+        return block * _BLOCK + int(place)
 
     def make_exact(b: int, a: int) -> None:
         for j in range(shared):
@@ -225,13 +241,15 @@ def _choose(
 
     filled = 0
     for b in range(len(x)):
-        spread = zero
-        for i in range(1, x.shape[1]):
-            spread += x[b, i] * x[b, i]
-        spread = np.sqrt(spread)
         for a in range(size):
             mean[a] = base[a] + own_mean[b, a]
-            reach[a] = centre_norm[a] + spread * lean_norm[a]  # the triangle inequality
+        if shared:
+            spread = zero
+            for i in range(1, x.shape[1]):
+                spread += x[b, i] * x[b, i]
+            spread = np.sqrt(spread)
+            for a in range(size):
+                reach[a] = centre_norm[a] + spread * lean_norm[a]  # the triangle inequality
         for i in range(len(pair_weights)):
             weight, norm = pair_weights[i], pair_norm[i]
             for a in range(size):
@@ -263,10 +281,7 @@ def _choose(
                     if left[0] == 0:
                         continue
                 while True:
-                    best = _GONE
-                    for block in range(blocks):
-                        best = max(best, best_keys[block])
-                    greedy = _LOW_BITS - (best & _LOW_BITS)
+                    greedy = find_best()
                     if exact[greedy]:
                         break
                     make_exact(b, greedy)
