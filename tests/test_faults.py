@@ -44,11 +44,12 @@ def test_faults_lose_nothing_and_double_nothing(kafka_installed, tmp_path):
     assert result.oracle.dead_letters
 
 
-def test_without_transactions_the_audit_passes_until_a_crash(kafka, prefix, tmp_path):
+def test_without_transactions_the_audit_passes_until_a_crash(kafka, prefix, site, tmp_path):
     roles, module = ("intake", "ranker", "learner"), "tests.faults.no_transactions"
     with trial(kafka, prefix, tmp_path, roles, 6, module=module) as running:
         with running.under_load(seed=2, rate=100):
-            pass
+            for bad in (b"one", b"two"):  # enough dead letters to lose one and double another
+                site.send("click", bad)
         assert running.audit().problems == []
         tampered = audit(Tampered(kafka, prefix), READER_CAP, catalog=False)
         assert (tampered.oracle.lost, tampered.oracle.doubled) == (1, 1)

@@ -114,6 +114,7 @@ def test_bad_records_are_dead_lettered_once_and_stop_no_partition(site, monkeypa
             for value in BAD:
                 site.send(topic, value)
         site.send("page-visit", headers=[("big", b"x" * 300_000)], visit_id="heavy")
+        site.slates([None] * 300)  # the interpreter optimises intake's calls, and checks less
         asyncio.run(send_with_a_latin_1_header(site, "page-visit", visit_id="latin"))
         old = {"article_id": "old", "title": "Past", "expires_at": 1}
         asyncio.run(send_with_a_latin_1_header(site, "article-published", **old))
@@ -126,7 +127,9 @@ def test_bad_records_are_dead_lettered_once_and_stop_no_partition(site, monkeypa
     assert len(letters) == 4 * len(BAD) + 2
     for letter in letters:
         limit = 2**20 if letter["topic"].endswith("article-published") else 2**18
-        sent = [*BAD, b'{"visit_id": "heavy"}', b'{"visit_id": "latin"}'][letter["offset"]] or b""
+        sent = [*BAD, b'{"visit_id": "heavy"}', b'{"visit_id": "latin"}'][
+            min(letter["offset"], len(BAD) + 1)
+        ] or b""
         assert base64.b64decode(letter["value_base64"]) == sent[:limit]
         assert letter["error"] and letter["partition"] == 0
 

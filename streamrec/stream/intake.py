@@ -1,5 +1,6 @@
 """The intake role: visits, clicks and impressions in; `reader-events` and dead letters out."""
 
+import operator
 from collections import Counter
 from typing import Any
 
@@ -88,8 +89,10 @@ class IntakeWorker(TransactionalWorker):
 def _headers(message: Any) -> tuple[list[tuple[str, bytes | None]] | None, int]:
     """A visit's record headers, which its recommendation will carry, and their size."""
     try:
-        headers = message.headers()
-    except (UnicodeDecodeError, SystemError):  # the client wraps the first in the second
+        # For such a name the client sets an error and still returns its half-built list, which
+        # would crash the process. A direct call stops checking for that once it is optimised.
+        headers = operator.call(message.headers)
+    except (UnicodeDecodeError, SystemError):
         raise BadEvent("record headers: a name is not valid UTF-8") from None
     size = sum(len(name) + len(value or b"") + 4 for name, value in headers) if headers else 0
     if size > SIZE_LIMITS["page-visit"]:
