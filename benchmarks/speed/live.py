@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.speed.stage import Stage, wait_until
 from streamrec.client import Client
 from streamrec.ranking.intake import partition_of
+from streamrec.stream import clients
 from streamrec.stream.service import ROLES
 
 FLOOD = 1e9  # visits a second: all at once
@@ -176,11 +177,12 @@ def startup(servers: str, _: Path) -> dict[str, float]:
 
 def soak(servers: str, _: Path, minutes: int = 20) -> dict[str, float]:
     """Memory at 1,000 visits a second, with windows short enough to fill in the first half."""
-    flags = ("--attribution-window", "2m", "--reader-retention", "5m")
+    flags = ("--attribution-window", "2m", "--reader-retention", "5m", "--commit-interval", "0.2")
     # Readers come once and are forgotten, so readers and slates both turn over many times.
     with Stage(servers, partitions=1) as stage:
         stage.seed()
         stage.readers = 10**7
+        stage.producer = clients.producer(stage.settings, {"linger.ms": 50})  # spares the broker
         stage.start(*ROLES, flags=flags)
         samples = []
         for _minute in range(minutes):

@@ -1,10 +1,11 @@
 """The standard load: 1,000 live articles, 10 slots, 100,000 readers with 50-click histories."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterator
-from functools import cache
 
 import numpy as np
+import platformdirs
 
 from streamrec.bandit.arrays import Array
 from streamrec.events import Article
@@ -29,15 +30,17 @@ def user_id(number: int) -> str:
     return f"U{10_000_000 + number}"
 
 
-@cache
 def _stories(count: int) -> tuple[list[str], Array]:
-    from streamrec.nrms.titles import TitleEncoder
-
+    """Headlines and their vectors, which are kept on disk from one benchmark to the next."""
     headlines = Headlines(np.random.default_rng(0))
     titles = [headlines.draw(TOPICS[number % len(TOPICS)]) for number in range(count)]
-    distinct = {title: place for place, title in enumerate(dict.fromkeys(titles))}
-    vectors = TitleEncoder(MODEL, 1).encode(list(distinct))
-    return titles, vectors[[distinct[title] for title in titles]]
+    name = f"vectors-{MODEL.id}-{zlib.crc32(' '.join(titles).encode())}.npy"
+    file = platformdirs.user_cache_path("streamrec", ensure_exists=True) / name
+    if not file.exists():
+        from streamrec.nrms.titles import TitleEncoder
+
+        np.save(file, TitleEncoder(MODEL, 1).encode(titles))
+    return titles, np.load(file)
 
 
 def catalog_records(now: float, live: int = ARTICLES) -> Iterator[Record]:

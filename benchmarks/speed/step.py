@@ -91,7 +91,7 @@ class Rig:
             self.turn()
         return self.visits / self.ranker_seconds, self.visits / self.learner_seconds
 
-    def settled(self, visits: int = 100_000) -> tuple[float, float]:
+    def settled(self, visits: int = 50_000) -> tuple[float, float]:
         """The same, once the bandit has learned from as many visits."""
         self.run(visits)
         return self.run(visits)
@@ -151,6 +151,6 @@ def scaling() -> dict[str, float]:
     standard = Rig().settled()[0]
     return {
         "cost with 10,000 articles (at most 10)": standard
-        / Rig(articles=10_000).settled(40_000)[0],
+        / Rig(articles=10_000).settled(20_000)[0],
         "cost with 1,000,000 readers (at most 10)": standard / Rig(readers=10**6).settled()[0],
     }
