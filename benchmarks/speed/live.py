@@ -92,7 +92,7 @@ def latency(servers: str, data_dir: Path) -> dict[str, float]:
     }
 
 
-def freshness(servers: str, _: Path, trials: int = 60) -> dict[str, float]:
+def freshness(servers: str, _: Path, trials: int = 40) -> dict[str, float]:
     """Until a probing visit shows the change, so each figure includes that visit's own trip."""
 
     with Stage(servers) as stage, Client(servers, stage.settings.topic_prefix) as client:

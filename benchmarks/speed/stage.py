@@ -139,7 +139,7 @@ class Stage(ExitStack):
             messages += self.consumer.consume(5000, 0) if messages else []
             now = time.perf_counter() - start
             for message in messages:
-                if not message.error():
+                if not message.error() and message.key().startswith(b"U"):  # not a probe's
                     answer = _ANSWER.decode(message.value())
                     read_at[int(answer.visit_id[1:]) - first] = now
                     answered, self.stale = answered + 1, self.stale + answer.stale
