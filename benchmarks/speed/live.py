@@ -17,6 +17,7 @@ from streamrec.stream import clients
 from streamrec.stream.service import ROLES
 
 FLOOD = 1e9  # visits a second: all at once
+_ONE_CLICK = 0.001  # about half of what a first click adds to a score under this load
 
 
 def _efficiency(stage: Stage, visits: int, pace: float) -> tuple[dict[str, float], np.ndarray]:
@@ -133,7 +134,7 @@ def freshness(servers: str, _: Path, trials: int = 40) -> dict[str, float]:
                     before, start = scores(article), time.perf_counter()
                     client.click(article, answer.user_id, answer.visit_id)
                     wait_until(
-                        lambda a=article, b=before: (scores(a) > b + 0.1 * abs(b)).all(), 30, 0
+                        lambda a=article, b=before: (scores(a) > b + _ONE_CLICK).all(), 30, 0
                     )
                     clicked.append(time.perf_counter() - start)
             finally:
