@@ -17,7 +17,7 @@ from streamrec.stream import clients
 from streamrec.stream.service import ROLES
 
 FLOOD = 1e9  # visits a second: all at once
-_ONE_CLICK = 0.001  # about half of what a first click adds to a score under this load
+_SAME = 1e-5  # two scores closer than this are equal
 
 
 def _efficiency(stage: Stage, visits: int, pace: float) -> tuple[dict[str, float], np.ndarray]:
@@ -93,7 +93,7 @@ def latency(servers: str, data_dir: Path) -> dict[str, float]:
     }
 
 
-def freshness(servers: str, _: Path, trials: int = 40) -> dict[str, float]:
+def freshness(servers: str, _: Path, trials: int = 30) -> dict[str, float]:
     """Until a probing visit shows the change, so each figure includes that visit's own trip."""
 
     with Stage(servers) as stage, Client(servers, stage.settings.topic_prefix) as client:
@@ -111,11 +111,16 @@ def freshness(servers: str, _: Path, trials: int = 40) -> dict[str, float]:
         names = (f"probe{number}" for number in range(1000))
         probes = list({partition_of(name, 6): name for name in names}.values())
 
-        def scores(article: str) -> np.ndarray:
+        def scores(*articles: str) -> np.ndarray:
             # With no time to wait the probes are stale, so they leave no mark on the scores.
-            sent = [client.visit(name, candidates=[article], deadline_ms=0) for name in probes]
+            sent = [
+                client.visit(n, candidates=[a], deadline_ms=0) for n in probes for a in articles
+            ]
             answers = [client.wait_for(visit).items for visit in sent]
             return np.array([items[0].score if items else np.nan for items in answers])
+
+        def gap(one: str, other: str) -> np.ndarray:
+            return np.abs(np.diff(scores(one, other).reshape(-1, 2)))
 
         with ThreadPoolExecutor(1) as pool:
             load_ended = pool.submit(background)
@@ -126,16 +131,18 @@ def freshness(servers: str, _: Path, trials: int = 40) -> dict[str, float]:
                     wait_until(lambda a=article: np.isfinite(scores(a)).all(), 30, 0)
                     published.append(time.perf_counter() - start)
 
-                    # An old story that nobody else is shown, so that only this click can move it.
-                    article = f"quiet{trial}"
-                    client.publish(article, f"Notice {trial}", published_at=1e9, expires_at=4e9)
-                    wait_until(lambda a=article: np.isfinite(scores(a)).all(), 30, 0)
-                    answer = client.recommend(f"clicker{trial}", candidates=[article])
-                    before, start = scores(article), time.perf_counter()
-                    client.click(article, answer.user_id, answer.visit_id)
-                    wait_until(
-                        lambda a=article, b=before: (scores(a) > b + _ONE_CLICK).all(), 30, 0
-                    )
+                    # Two old stories, alike in all ways, that only a click can set apart.
+                    pair = f"clicked{trial}", f"control{trial}"
+                    for name in pair:
+                        client.publish(name, "A notice", published_at=1e9, expires_at=4e9)
+                    wait_until(lambda p=pair: (gap(*p) < _SAME).all(), 30, 0)
+                    visits = [client.visit(name, candidates=[name]) for name in pair]
+                    client.wait_for(visits[1])
+                    time.sleep(1)  # for both showings to be learned
+                    wait_until(lambda p=pair: (gap(*p) < _SAME).all(), 30, 0)
+                    start = time.perf_counter()
+                    client.click(pair[0], pair[0], visits[0])
+                    wait_until(lambda p=pair: (gap(*p) > _SAME).all(), 30, 0)
                     clicked.append(time.perf_counter() - start)
             finally:
                 done.set()
