@@ -117,6 +117,9 @@ class Settings(Connection):
     learn_interval: float = _duration(0.25, "How often the learner publishes.")
     threads: int = _setting(1, "Threads for encoding titles. Other roles use one.", low=1)
 
+    page_port: int = _setting(0, "The articles role's live page. 0: none.", low=0, high=65535)
+    page_host: str = _setting("127.0.0.1", "The address to serve the live page on.")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         time_zone(self.timezone)

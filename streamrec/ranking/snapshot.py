@@ -18,6 +18,8 @@ HEAD_KEY = b"head"
 COUNTERS, SUMS = b"c", b"s"
 SHARED = len(features.SHARED)
 SUMS_SHAPE = (features.OWN, features.OWN + SHARED + 1)
+# The upper bounds, in seconds, of all but the last of `Head.delays`. Stored counts depend on them.
+DELAY_BOUNDS = tuple(0.005 * 2 ** (step / 2) for step in range(28))
 
 
 class SharedSums(Struct):
@@ -40,6 +42,9 @@ class Head(Struct):
     impressions: int = 0
     clicks: int = 0
     unlearned: dict[str, dict[str, int]] = field(default_factory=dict)  # by kind, then cause
+    policies: dict[str, list[int]] = field(default_factory=dict)  # `impressions` and `clicks`
+    # Visits, by the time from their arrival until their answer was written.
+    delays: list[int] = field(default_factory=lambda: [0] * (len(DELAY_BOUNDS) + 1))
 
     def weighed(self, sums: Array) -> Array:
         """These sums with their exposure, which is all but the last column, in expected clicks."""
