@@ -1,11 +1,13 @@
 """Every setting of the service, declared once. The flags and variables are made from these."""
 
 import math
+import os
 import re
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from streamrec.errors import UserError
@@ -31,13 +33,59 @@ def _duration(default: float, help: str, low: float = 0.001) -> Any:
     return _setting(default, help, duration=True, low=low)
 
 
+def _secret(default: Any, help: str, **rules: Any) -> Any:
+    """A setting that `repr` leaves out."""
+    return field(default=default, repr=False, metadata={"help": help, **rules})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Security:
+    """How to connect to a secured cluster. `security.properties` reads and checks these."""
+
+    security_protocol: str | None = _setting(
+        None, "PLAINTEXT (the default), SSL, SASL_PLAINTEXT or SASL_SSL."
+    )
+    sasl_mechanism: str | None = _setting(None, "PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.")
+    sasl_username: str | None = _setting(None, "The SASL user.")
+    sasl_password: str | None = _secret(
+        None, "Its password. `ps` shows flags, so prefer STREAMREC_SASL_PASSWORD or a file."
+    )
+    sasl_password_file: Path | None = _setting(None, "A file that holds the password.")
+    ssl_ca_file: Path | None = _setting(None, "PEM authorities to trust. Default: the system's.")
+    ssl_cert_file: Path | None = _setting(None, "A PEM client certificate, for mutual TLS.")
+    ssl_key_file: Path | None = _setting(None, "That certificate's PEM key.")
+    ssl_key_password: str | None = _secret(
+        None, "The key's password. Prefer STREAMREC_SSL_KEY_PASSWORD or a file."
+    )
+    ssl_key_password_file: Path | None = _setting(None, "A file that holds the key's password.")
+    kafka_config: Path | None = _setting(None, "A file of librdkafka name=value lines.")
+    kafka_property: Sequence[str] = _secret(
+        (), "A librdkafka property. Repeat it; its variable holds one to a line.", repeated=True
+    )
+
+    @classmethod
+    def from_environment(cls) -> "Security":
+        """What the STREAMREC_* variables say, as a command would read them."""
+        given: dict[str, Any] = {}
+        for setting in fields(Security):
+            if text := os.environ.get("STREAMREC_" + setting.name.upper()):
+                if setting.metadata.get("repeated"):
+                    given[setting.name] = tuple(text.split("\n"))
+                else:
+                    given[setting.name] = Path(text) if setting.type == Path | None else text
+        return Security(**given)
+
+    def unsecured(self) -> Self:
+        """A copy with no TLS, SASL or librdkafka settings, for a broker of our own."""
+        return replace(self, **{f.name: f.default for f in fields(Security)})  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True)
-class Connection:
+class Connection(Security):
     """Where a deployment's topics are."""
 
     bootstrap_servers: str = _setting("", "Kafka brokers, as host:port,host:port.")
     topic_prefix: str = _setting("", "Goes before every topic, group and transactional id.")
-    kafka_config: Path | None = _setting(None, "A librdkafka properties file, for TLS or SASL.")
     article_published_topic: str = _setting("article-published", "Another name for this topic.")
     page_visit_topic: str = _setting("page-visit", "Another name for this topic.")
     click_topic: str = _setting("click", "Another name for this topic.")
@@ -54,6 +102,8 @@ class Connection:
             if "low" in rules and not rules["low"] <= value <= rules.get("high", math.inf):
                 most = f" and at most {rules['high']}" if "high" in rules else ""
                 raise UserError(f"{flag} must be at least {rules['low']}{most}, not {value}")
+        if "@" in self.bootstrap_servers:  # messages name the brokers, and must name no password
+            raise UserError("--bootstrap-servers takes host:port; a user goes in --sasl-username")
         for name in map(self.topic, PUBLIC_TOPICS):
             if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
                 raise UserError(
@@ -110,7 +160,7 @@ class Settings(Connection):
     reader_cap: int = _setting(500, "Slates an hour with which one reader may teach.", low=1)
 
     partitions: int = _setting(6, "Partitions of new topics: the most rankers at once.", low=1)
-    replication_factor: int = _setting(0, "Copies of new topics. 0: up to 3 brokers.", low=0)
+    replication_factor: int = _setting(0, "Copies of new topics. 0: suit the cluster.", low=0)
     instance: str | None = _setting(None, "A name that is this process's alone, across restarts.")
     session_timeout: float = _duration(6.0, "How long a silent worker keeps its partitions.", 1)
     commit_interval: float = _duration(0.01, "The least time between two transactions.", 0)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import Field, fields
 from typing import Annotated, Any
@@ -30,10 +31,26 @@ def identifier(text: str) -> str:
     return text
 
 
+def _one_to_a_line(context: typer.Context, option: typer.CallbackParam, given: Any) -> Any:
+    """Typer would split a repeated flag's variable at every space, even inside a value."""
+    source = context.get_parameter_source(option.name or "")
+    if source and source.name == "ENVIRONMENT":
+        return os.environ[str(option.envvar)].split("\n")
+    return given
+
+
 def _parameter(setting: Field[Any]) -> inspect.Parameter:
-    rules = setting.metadata
+    rules, flag = setting.metadata, "--" + setting.name.replace("_", "-")
+    if rules.get("repeated"):
+        option = typer.Option(
+            flag, help=rules["help"], metavar="NAME=VALUE", callback=_one_to_a_line
+        )
+        kind = Annotated[list[str] | None, option]
+        return inspect.Parameter(
+            setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind
+        )
     option = typer.Option(
-        "--" + setting.name.replace("_", "-"),
+        flag,
         help=rules["help"],
         parser=duration if rules.get("duration") else None,
         metavar="DURATION" if rules.get("duration") else "|".join(rules.get("choices", ())) or None,
@@ -52,13 +69,19 @@ def with_settings(kind: type[Connection], needs_brokers: bool = True) -> Callabl
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
-            settings = kind(**{field.name: arguments.pop(field.name) for field in fields(kind)})
+            given = {field.name: arguments.pop(field.name) for field in fields(kind)}
+            settings = kind(**given | {"kafka_property": tuple(given["kafka_property"] or ())})
             if needs_brokers and not settings.bootstrap_servers:
                 raise UserError("--bootstrap-servers is missing; `streamrec broker` starts one")
+            if settings.bootstrap_servers:
+                from streamrec.security import properties
+
+                properties(settings)  # a mistake in them is reported before anything slow starts
             command(settings, **arguments)
 
         own = list(inspect.signature(command).parameters.values())[1:]
-        parameters = [*own, *map(_parameter, fields(kind))]
+        security_last = sorted(fields(kind), key=lambda field: field.kw_only is True)
+        parameters = [*own, *map(_parameter, security_last)]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
         return wrapper

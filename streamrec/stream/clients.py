@@ -10,6 +10,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 
+from streamrec import security
 from streamrec.errors import UserError
 from streamrec.settings import Connection
 
@@ -30,18 +31,8 @@ class Unreachable(UserError):
 
 
 def user_properties(connection: Connection) -> dict[str, str]:
-    """The lines of the --kafka-config file."""
-    if not connection.kafka_config:
-        return {}
-    properties = {}
-    text = connection.kafka_config.read_text(encoding="utf-8-sig", errors="replace")
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if line and not line.startswith(("#", "!")):
-            name, equals, value = line.partition("=")
-            if not equals:
-                raise UserError(f"{connection.kafka_config}, line {number}: expected name=value")
-            properties[name.strip().lower()] = value.strip()
-    return properties
+    """Every librdkafka property that the user's flags, variables and files give, secrets too."""
+    return security.properties(connection)
 
 
 def warn(error: KafkaError, doing: str) -> None:

@@ -1,7 +1,5 @@
 """Makes Faust read as the other roles do: committed records, any headers, the same credentials."""
 
-import ssl
-from pathlib import Path
 from typing import Any
 
 import faust
@@ -9,14 +7,15 @@ from aiokafka.consumer import fetcher
 from aiokafka.record import default_records, memory_records
 from faust.transport.drivers import aiokafka as driver
 
+from streamrec import security
 from streamrec.errors import UserError
 from streamrec.settings import Connection
-from streamrec.stream import clients
 
 _TLS_PROPERTIES = {
     "ssl.ca.location",
     "ssl.ca.pem",
     "ssl.certificate.location",
+    "ssl.cipher.suites",
     "ssl.key.location",
     "ssl.key.password",
     "ssl.endpoint.identification.algorithm",
@@ -74,37 +73,22 @@ class App(faust.App):
 
 
 def credentials(connection: Connection) -> Any:
-    """The TLS and SASL settings of --kafka-config, in Faust's terms."""
-    given = clients.user_properties(connection)
-    protocol, context = given.get("security.protocol", "plaintext").lower(), None
-    if protocol.endswith("ssl"):
-        context = _tls(given)
-    if not protocol.startswith("sasl"):
+    """The TLS and SASL settings that librdkafka gets, in Faust's terms."""
+    given = security.properties(connection)
+    protocol, context = security.protocol(given), None
+    if protocol.endswith("SSL"):
+        # To ignore one could mean trusting a broker that the other roles would refuse.
+        if unknown := {name for name in given if name.startswith("ssl.")} - _TLS_PROPERTIES:
+            known = ", ".join(sorted(_TLS_PROPERTIES))
+            raise UserError(f"the articles role has no {min(unknown)}, only {known}")
+        context = security.tls_context(given)
+    if not protocol.startswith("SASL"):
         return context and faust.SSLCredentials(context)
-    mechanism = given.get("sasl.mechanism", given.get("sasl.mechanisms", "GSSAPI")).upper()
-    if mechanism not in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
-        raise UserError(f"--kafka-config: the articles role has PLAIN and SCRAM, not {mechanism}")
+    if (mechanism := given["sasl.mechanism"]) not in security.PASSWORD_MECHANISMS:
+        raise UserError(f"--sasl-mechanism: the articles role has PLAIN and SCRAM, not {mechanism}")
     return faust.SASLCredentials(
-        username=given.get("sasl.username"),
-        password=given.get("sasl.password"),
+        username=given["sasl.username"],
+        password=given["sasl.password"],
         mechanism=mechanism,
         ssl_context=context,
     )
-
-
-def _tls(given: dict[str, str]) -> ssl.SSLContext:
-    unknown = {name for name in given if name.startswith("ssl.")} - _TLS_PROPERTIES
-    if unknown:
-        known = ", ".join(sorted(_TLS_PROPERTIES))
-        raise UserError(f"--kafka-config: the articles role has no {min(unknown)}, only {known}")
-    authorities: dict[str, Any] = {"cadata": given.get("ssl.ca.pem")}
-    if (location := given.get("ssl.ca.location", "probe")) != "probe":
-        authorities["capath" if Path(location).is_dir() else "cafile"] = location
-    context = ssl.create_default_context(**authorities)
-    context.check_hostname = given.get("ssl.endpoint.identification.algorithm") != "none"
-    if given.get("enable.ssl.certificate.verification", "true").lower() == "false":
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if certificate := given.get("ssl.certificate.location"):
-        key = given.get("ssl.key.location"), given.get("ssl.key.password")
-        context.load_cert_chain(certificate, *key)
-    return context
