@@ -4,7 +4,7 @@ BIN := .venv/bin
 DEV := .venv/.installed-dev
 BENCH := .venv/.installed-bench
 
-.PHONY: install demo test lint bench faults
+.PHONY: install demo test lint bench faults schemas package-check
 
 install: $(DEV)
 
@@ -24,6 +24,14 @@ bench: $(BENCH)
 
 faults: $(DEV)
 	$(BIN)/python -m tests.faults $(ARGS)
+
+schemas: $(DEV)
+	for topic in article-published page-visit click impression recommendations dead-letter; do \
+	    $(BIN)/streamrec schema $$topic > streamrec/schemas/$$topic.json || exit; \
+	done
+
+package-check: $(DEV)
+	$(BIN)/python -m tests.package_check $(ARGS)
 
 # The first of $(PYTHON) that is new enough. The target is pip, which a failed venv never has.
 $(BIN)/pip:
