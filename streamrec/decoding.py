@@ -19,6 +19,7 @@ __all__ = ["MAX_DEPTH", "SIZE_LIMITS", "BadEvent", "decode", "fold_label", "json
 SIZE_LIMITS = dict.fromkeys(INPUT_TYPES, 256 * 1024) | {"article-published": 1024 * 1024}
 # Fixed, so that an event's fate does not depend on how much stack the parser has left.
 MAX_DEPTH = 256
+CAUSES = ("not_json", "too_large", "missing_field", "invalid_field")
 
 _KINDS = {
     name: kind
@@ -46,6 +47,10 @@ _SURROGATE = re.compile(rb"\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 class BadEvent(ValueError):
     """A record for the dead-letter topic. The message is short, and names the field and cause."""
+
+    def __init__(self, message: str, cause: str = "invalid_field") -> None:
+        super().__init__(message)
+        self.cause = cause  # one of CAUSES
 
 
 class _Plan(NamedTuple):
@@ -84,14 +89,15 @@ def decode(topic: str, value: bytes | None, zone: tzinfo = UTC) -> Event:
     except KeyError:
         raise BadEvent(f"{topic[:60]!r} is not an input topic") from None
     if not value:
-        raise BadEvent(f"the value is {'null' if value is None else 'empty'}, not a JSON object")
+        what = "null" if value is None else "empty"
+        raise BadEvent(f"the value is {what}, not a JSON object", "not_json")
     if len(value) > MAX_DEPTH:
         _check_bulk(value, size_limit)
     value = value.removeprefix(BOM_UTF8)
     try:
         raw = astuple(parse(value.decode()))
     except (UnicodeDecodeError, msgspec.DecodeError) as error:
-        raise BadEvent(_explain(error, value)[:300]) from None
+        raise BadEvent(_explain(error, value)[:300], "not_json") from None
 
     found = {}
     for index, sent in enumerate(raw):
@@ -104,15 +110,17 @@ def decode(topic: str, value: bytes | None, zone: tzinfo = UTC) -> Event:
                 raise BadEvent(f"{name}: {error}"[:300]) from None
     for name in required:
         if name not in found:
-            raise BadEvent(f"{name}: is required, but is missing, null or empty")
+            raise BadEvent(f"{name}: is required, but is missing, null or empty", "missing_field")
 
     event = event_type(**found)
     if type(event) is Click:
         if event.user_id is None and event.visit_id is None:
-            raise BadEvent("user_id or visit_id: a click needs at least one of them")
+            raise BadEvent(
+                "user_id or visit_id: a click needs at least one of them", "missing_field"
+            )
     elif type(event) is Article:
         if event.title is None and event.status == "published":
-            raise BadEvent("title: is required, but is missing, null or blank")
+            raise BadEvent("title: is required, but is missing, null or blank", "missing_field")
     elif type(event) is Impression and event.slots is not None:
         slots, shown = len(event.slots), len(event.article_ids)
         if slots != shown:
@@ -123,12 +131,14 @@ def decode(topic: str, value: bytes | None, zone: tzinfo = UTC) -> Event:
 def _check_bulk(value: bytes, size_limit: int) -> None:
     """Refuse what is too large or too deep before the parser spends anything on it."""
     if len(value) > size_limit:
-        raise BadEvent(f"the value is too large: {len(value):,} bytes; size limit {size_limit:,}")
+        raise BadEvent(
+            f"the value is too large: {len(value):,} bytes; size limit {size_limit:,}", "too_large"
+        )
     if value.count(b"[") + value.count(b"{") > MAX_DEPTH:
         unescaped = value.replace(b"\\\\", b"").replace(b'\\"', b"")
         brackets = b"".join(unescaped.split(b'"')[::2]).translate(None, _NOT_BRACKETS)
         if MAX_DEPTH + 1 in accumulate(1 if byte in b"[{" else -1 for byte in brackets):
-            raise BadEvent(f"the JSON is nested more than {MAX_DEPTH} levels deep")
+            raise BadEvent(f"the JSON is nested more than {MAX_DEPTH} levels deep", "too_large")
 
 
 def _explain(error: Exception, value: bytes) -> str:

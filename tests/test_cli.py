@@ -3,6 +3,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
-from streamrec import cli
+from streamrec import cli, decoding
 from streamrec.errors import UserError
 from streamrec.ranking.messages import CAUSES
 from streamrec.settings import Connection, Settings
@@ -46,6 +47,7 @@ def test_a_ranker_does_not_load_torch():
     [
         (["run"], "--bootstrap-servers"),
         (["run", *BROKERS, "--role", "editor"], "--role"),
+        (["run", *BROKERS, "--log-format", "xml"], "--log-format"),
         (["run", *BROKERS, "--holdout", "5"], "--holdout must be at least 0 and at most 1"),
         (["run", *BROKERS, "--alpha", "nan"], "--alpha"),
         (["run", *BROKERS, "--attribution-window", "soon"], "not a duration"),
@@ -62,7 +64,7 @@ def test_a_ranker_does_not_load_torch():
     ],
 )
 def test_a_mistake_gives_one_line(monkeypatch, capsys, arguments, cause):
-    monkeypatch.setattr("streamrec.cli.run.log_to_stderr", lambda _: None)
+    monkeypatch.setattr("streamrec.cli.run.log_to_stderr", lambda *_: None)
     status, output = run(monkeypatch, capsys, *arguments)
     assert (status, output.out, output.err.count("\n")) == (2, "", 1)
     assert cause in output.err
@@ -73,7 +75,7 @@ def test_every_setting_is_a_variable_and_a_flag_wins(monkeypatch, capsys):
         raise UserError(f"{settings.topic('click')} {settings.attribution_window} {roles}")
 
     monkeypatch.setattr(service, "Service", stop_here)
-    monkeypatch.setattr("streamrec.cli.run.log_to_stderr", lambda _: None)
+    monkeypatch.setattr("streamrec.cli.run.log_to_stderr", lambda *_: None)
     for name, value in {
         "TOPIC_PREFIX": "unused-",
         "CLICK_TOPIC": "taps",
@@ -108,7 +110,8 @@ def test_one_properties_file_sets_up_both_kinds_of_client(tmp_path):
 def test_the_routes_tell_health_from_readiness():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    state = SimpleNamespace(ready=False, failure=None, stop=SimpleNamespace(is_set=lambda: False))
+    state = SimpleNamespace(ready=False, failure=None, stop=threading.Event())
+    state.settings, state.roles = Settings(), []
 
     def status(path):
         try:
@@ -123,11 +126,11 @@ def test_the_routes_tell_health_from_readiness():
 
 
 def test_the_docs_name_every_metric_cause_and_setting():
-    page = (DOCS / "operations.md").read_text()
+    page = (DOCS / "monitoring.md").read_text()
     declared = {m._name for m in vars(metrics).values() if isinstance(m, MetricWrapperBase)}
-    listed = {name.removesuffix("_total") for name in re.findall(r"`(streamrec_\w+)`", page)}
+    listed = {name.removesuffix("_total") for name in re.findall(r"\| `(streamrec_\w+)`", page)}
     assert listed == declared
-    assert [cause for cause in CAUSES if f"| `{cause}` |" not in page] == []
+    assert [cause for cause in CAUSES + decoding.CAUSES if f"| `{cause}` |" not in page] == []
     docs = "".join(path.read_text() for path in DOCS.glob("*.md"))
     flags = ["--" + field.name.replace("_", "-") for field in dataclasses.fields(Settings)]
     assert [flag for flag in flags if flag not in docs and not flag.endswith("-topic")] == []

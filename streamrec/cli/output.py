@@ -2,6 +2,7 @@
 
 import json
 import logging
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -29,9 +30,27 @@ def finish(result: dict[str, Any], as_json: bool, *for_people: RenderableType) -
         print(json.dumps(result, allow_nan=False))
 
 
-def log_to_stderr(level: int) -> None:
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "thread": record.threadName,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def log_to_stderr(level: int, as_json: bool = False) -> None:
     """Show the service's log. Faust's and aiokafka's is left out: the workers report for them."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(_JsonLines() if as_json else text)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.captureWarnings(True)
     logging.getLogger("streamrec").setLevel(level)
     # Faust logs under the name of the module that subclasses it, too.
     for library in ("faust", "mode", "aiokafka", "asyncio", "streamrec.stream.faust_transport"):

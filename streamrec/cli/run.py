@@ -27,8 +27,25 @@ def run(
         int, typer.Option(min=0, max=65535, help="Serve /metrics, /healthz and /readyz. 0: don't.")
     ] = 0,
     metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+    log_format: Annotated[
+        str, typer.Option(metavar="text|json", help="With json, each line is one object.")
+    ] = "text",
 ) -> None:
     """Run the service until it is stopped. Creates the topics that are missing."""
+    if log_format.lower() not in ("text", "json"):
+        raise UserError(f"--log-format is text or json, not {log_format!r}")
+    log_to_stderr(logging.INFO, as_json := log_format.lower() == "json")
+    try:
+        _serve(settings, role, metrics_host, metrics_port)
+    except Exception as error:
+        if not as_json:
+            raise
+        expected = isinstance(error, UserError | OSError)
+        log.error("%s", error, exc_info=not expected)
+        raise typer.Exit(2 if expected else 1) from None
+
+
+def _serve(settings: Settings, role: str, metrics_host: str, metrics_port: int) -> None:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
@@ -38,7 +55,6 @@ def run(
     wanted = {name.strip() for name in role.lower().split(",")}
     if not wanted <= {*ROLES, "all"}:
         raise UserError(f"--role is one of {', '.join(ROLES)} or all, not {role!r}")
-    log_to_stderr(logging.INFO)
     gc.set_threshold(100_000, 20, 20)  # batches make many objects and no cycles
     service = Service(settings, [name for name in ROLES if wanted & {name, "all"}])
     with (

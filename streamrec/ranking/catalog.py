@@ -6,6 +6,7 @@ vector and each pin has a key of its own, and the records give one result in any
 
 import math
 import zlib
+from collections import deque
 from dataclasses import dataclass, field
 
 import msgspec
@@ -91,6 +92,8 @@ class Catalog:
         self.pins: dict[bytes, Pin] = {}
         self.heartbeats: dict[str, float] = {}
         self.unencoded: dict[str, Entry] = {}  # those whose present title this model has not seen
+        # When the articles that last got their first vector had arrived, for whoever times that.
+        self.newcomers = deque[float](maxlen=10_000)
         self.version = 0
         self.by_row: dict[int, Entry] = {}
         self.vectors = np.zeros((1, dim), np.float32)
@@ -158,6 +161,8 @@ class Catalog:
 
     def _set_vector(self, entry: Entry, model: str, vector: Vector | None) -> None:
         if vector:
+            if entry.life.article and not entry.encoded:
+                self.newcomers.append(entry.life.first_arrival)
             entry.encoded[model] = vector.title_hash
         else:
             entry.encoded.pop(model, None)

@@ -1,5 +1,6 @@
 """The learner's step: folds outcomes into A, B and b, and says which stored records changed."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from streamrec.ranking import messages
 from streamrec.ranking.catalog import Record
 from streamrec.ranking.messages import Clicked, Dropped, Outcome, Shown, Slate
 from streamrec.ranking.snapshot import (
+    DELAY_BOUNDS,
     HEAD_KEY,
     SHARED,
     SharedSums,
@@ -25,6 +27,9 @@ from streamrec.ranking.stored import pack
 from streamrec.settings import Settings
 
 KEPT_MODELS = 3  # a rollback to any of the latest finds its sums
+OWN_POLICIES = ("linucb", "linucb-disjoint", "popular", "other")
+# Impressions name their own policies, and each name becomes a metric's label.
+MOST_REPORTED_POLICIES = 12
 
 
 @dataclass
@@ -74,6 +79,22 @@ class Learner:
         self._retire()
         return self._publish(now)
 
+    def count_delays(self, outcomes: Iterable[Outcome], written_at: float) -> None:
+        """Note how long visits waited. Their answers were written along with these outcomes."""
+        delays = self.head.delays
+        for outcome in outcomes:
+            if type(outcome) is Slate:
+                delays[bisect_left(DELAY_BOUNDS, written_at - outcome.arrival)] += 1
+
+    def _count_policies(self, slates: list[Slate], clicked: bool) -> None:
+        policies = self.head.policies
+        for slate in slates:
+            if (policy := slate.policy) not in policies:
+                full = len(policies.keys() - OWN_POLICIES) >= MOST_REPORTED_POLICIES
+                policy = "other" if full and policy not in OWN_POLICIES else policy
+                policies.setdefault(policy, [0, 0])
+            policies[policy][clicked] += len(slate.article_ids)
+
     def _count_unlearned(self, kind: str, cause: str, count: int) -> None:
         causes = self.head.unlearned.setdefault(kind, {})
         causes[cause] = causes.get(cause, 0) + count
@@ -118,6 +139,7 @@ class Learner:
             row = sums.articles.values[sums.articles.row_of[article_id]]
             self._changes[sums_key(model, article_id)] = pack(row.data)
         shared.used_at = max(shared.used_at, float(times.max()))
+        self._count_policies(slates, clicked)
         if clicked:
             self.head.clicks += len(ids)
             self._count(ids, times, counters.CLICKS, reward)

@@ -27,6 +27,7 @@ class Effects:
     state: dict[int, dict[bytes, bytes | None]] = field(default_factory=dict)  # by partition
     outcomes: list[bytes] = field(default_factory=list)  # each one packed
     evicted: Counter[tuple[str, str]] = field(default_factory=Counter)
+    reasons: bytes = b""  # of every slot in `answers`
 
 
 @dataclass(slots=True)
@@ -122,6 +123,7 @@ class Ranker:
 
     def _answer(self, visits: list[_Open], effects: Effects, now: float) -> None:
         self.picker.fill([visit.request for visit in visits], now)
+        effects.reasons += b"".join([visit.request.reasons for visit in visits])
         shown = self.settings.learn_from == "recommendations"
         if seen := [visit for visit in visits if shown and not visit.stale]:
             note_shown([v.reader for v in seen], [v.request.hashes for v in seen], now)

@@ -5,6 +5,8 @@ harmless to repeat. Titles are encoded apart, in `encoder`, so a retraction wait
 """
 
 import asyncio
+import logging
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -16,12 +18,15 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from streamrec.decoding import BadEvent, decode
 from streamrec.events import Article
+from streamrec.live import web
+from streamrec.live.page import Page
 from streamrec.ranking.catalog import revision_record
 from streamrec.ranking.intake import dead_letter
 from streamrec.ranking.revisions import Revision
-from streamrec.settings import time_zone
+from streamrec.settings import Settings, time_zone
 from streamrec.stream import clients, metrics
 from streamrec.stream.faust_transport import App, credentials
+from streamrec.stream.topics import Layout
 from streamrec.stream.worker import Worker
 
 _TOPIC = "article-published"
@@ -34,10 +39,23 @@ class _Write:
     done: bool = False
 
 
+class _DisklessApp(App):
+    logger = logging.getLogger("faust.app")  # or Faust would log under this module's name
+
+    def _create_directories(self) -> None:
+        """Faust makes folders for its tables in the working directory. This app has no tables."""
+
+
 class ArticlesWorker(Worker):
     name = "articles"
     recoverable = (KafkaException, FaustKafkaError, ConnectionError, TimeoutError)
     _failure: Exception | None = None
+
+    def __init__(
+        self, settings: Settings, layout: Layout, stop: threading.Event, page: Page | None = None
+    ) -> None:
+        super().__init__(settings, layout, stop)
+        self._page = page
 
     def session(self) -> None:
         # Keep trying for ever: an event is acknowledged only once its record is in Kafka.
@@ -51,7 +69,7 @@ class ArticlesWorker(Worker):
     def _new_app(self) -> faust.App:
         settings = self.settings
         servers = [server.strip() for server in settings.bootstrap_servers.split(",")]
-        return App(
+        return _DisklessApp(
             settings.topic_prefix + self.name,
             broker=[f"kafka://{server.rpartition('://')[2]}" for server in servers],
             broker_credentials=credentials(settings),
@@ -69,13 +87,15 @@ class ArticlesWorker(Worker):
             topic_disable_leader=True,
             stream_wait_empty=False,
             stream_recovery_delay=0,
-            web_enabled=False,
+            web_enabled=bool(self._page),
             loop=asyncio.get_running_loop(),
         )
 
     async def _serve(self, producer: Producer) -> None:
         app, self._failure = self._new_app(), None
         self._pending = deque[_Write]()
+        if self._page:
+            web.mount(app, self._page)
 
         @app.agent(app.topic(self.settings.topic(_TOPIC)), name="catalog")
         async def catalog(stream: Any) -> None:
@@ -121,7 +141,8 @@ class ArticlesWorker(Worker):
             value: bytes | None = dead_letter(
                 _TOPIC, source, str(error), message.value or b"", room
             )
-            topic, key, metric = "dead-letter", None, metrics.DEAD_LETTERS
+            topic, key = "dead-letter", None
+            metric = metrics.DEAD_LETTERS.labels(_TOPIC, error.cause)
         else:
             assert isinstance(article, Article)
             arrival = message.timestamp if 0 < (message.timestamp or 0) < now else now
@@ -129,7 +150,7 @@ class ArticlesWorker(Worker):
             key, value = revision_record(
                 Revision(article, arrival, message.offset, message.partition, age)
             )
-            topic, metric = "catalog", metrics.EVENTS
+            topic, metric = "catalog", metrics.EVENTS.labels(_TOPIC)
 
         # Faust commits past an offset that is not acknowledged if the next one is, and a dead
         # letter can land before the article ahead of it. So events are acknowledged in order.
@@ -141,7 +162,7 @@ class ArticlesWorker(Worker):
                 self._failure = KafkaException(error)
                 return
             write.done = True
-            metric.labels(_TOPIC).inc()
+            metric.inc()
             while pending and pending[0].done:
                 pending.popleft().event.ack()
 

@@ -35,6 +35,8 @@ class EncoderWorker(Worker):
     ) -> None:
         super().__init__(settings, layout, stop)
         self.model = model
+        metrics.MODEL.labels(self.name, model.id).set(1)
+        metrics.start_at_zero(metrics.EVICTED, ["article"], ["age", "limit"])
         self.titles = TitleEncoder(model, settings.threads)
         self.titles.encode(["A first title, which is always slow"])
 
@@ -62,12 +64,14 @@ class EncoderWorker(Worker):
                     continue
                 now = time.time()
                 records = self._encode(catalog, now)
+                encoded = len(records)
                 if now - beat_at >= _HEARTBEAT_EVERY:
                     records.append(heartbeat_record(self.model.id, beat_at := now))
                 self._write(producer, catalog, records)
+                metrics.TITLES_ENCODED.inc(encoded)
                 if now - tidied_at >= min(_TIDY_EVERY, settings.article_retention):
                     reader.catch_up(self.stop)
-                    self._write(producer, catalog, self._tidy(catalog, tidied_at := now))
+                    self._tidy(producer, catalog, tidied_at := now)
 
     def _encode(self, catalog: Catalog, now: float) -> list[Record]:
         """The newest of the articles that can still be served go first."""
@@ -79,21 +83,20 @@ class EncoderWorker(Worker):
         if not entries:
             return []
         vectors = self.titles.encode([entry.title for entry in entries])
-        metrics.TITLES_ENCODED.inc(len(entries))
         return [
             vector_record(entry.article_id, self.model.id, entry.title, vector)
             for entry, vector in zip(entries, vectors, strict=True)
         ]
 
-    def _tidy(self, catalog: Catalog, now: float) -> list[Record]:
+    def _tidy(self, producer: Producer, catalog: Catalog, now: float) -> None:
         limit = self.settings.max_articles
         excess = max(0, len(catalog.entries) - limit)
         keys, articles = catalog.garbage(now, self.settings.article_retention, limit)
+        self._write(producer, catalog, [(key, None) for key in keys])
         if excess:
             log.warning("the catalog is over --max-articles; its %d oldest are removed", excess)
         metrics.EVICTED.labels("article", "limit").inc(excess)
         metrics.EVICTED.labels("article", "age").inc(articles - excess)
-        return [(key, None) for key in keys]
 
     def _write(self, producer: Producer, catalog: Catalog, records: list[Record]) -> None:
         for key, value in records:

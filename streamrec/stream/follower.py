@@ -87,7 +87,7 @@ class Follower:
             )
 
         total, moved_at = remaining(), time.monotonic()
-        reported_at = moved_at
+        started = reported_at = moved_at
         while left := remaining():
             if stop and stop.is_set():
                 raise clients.Stopped
@@ -100,6 +100,9 @@ class Follower:
                 if time.monotonic() - reported_at > _REPORT_EVERY:
                     reported_at = time.monotonic()
                     log.info("%s is restoring: %d of %d offsets", role, total - left, total)
+        if role:
+            metrics.RESTORE_REMAINING.labels(role).set(0)
+            metrics.RESTORE_SECONDS.labels(role).observe(time.monotonic() - started)
 
 
 def load(

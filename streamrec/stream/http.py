@@ -1,5 +1,7 @@
 """Serves /metrics, /healthz and /readyz."""
 
+import logging
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +11,16 @@ from urllib.parse import urlsplit
 from prometheus_client import MetricsHandler
 
 from streamrec.errors import UserError
+from streamrec.stream import lag, metrics
 from streamrec.stream.service import Service
+
+log = logging.getLogger(__name__)
+
+
+class _Server(ThreadingHTTPServer):
+    def handle_error(self, *_: object) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a probe or a scrape that gave up
+            log.exception("a request to the metrics port failed")
 
 
 @contextmanager
@@ -17,6 +28,8 @@ def serve(service: Service, host: str, port: int) -> Iterator[None]:
     """Healthy means that no worker has failed. Kafka being down is no reason for a restart."""
 
     class Handler(MetricsHandler):
+        registry = metrics.registry(service.roles)
+
         def do_GET(self) -> None:
             path, running = urlsplit(self.path).path, not service.stop.is_set()
             if path == "/metrics":
@@ -31,12 +44,16 @@ def serve(service: Service, host: str, port: int) -> Iterator[None]:
             self.wfile.write(body)
 
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = _Server((host, port), Handler)
     except OSError as error:
         raise UserError(f"cannot listen on {host}:{port}: {error.strerror}") from None
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        watched = service.settings, service.roles, service.stop
+        watcher = threading.Thread(target=lag.watch, args=watched, name="lag", daemon=True)
+        watcher.start()
         try:
             yield
         finally:
             server.shutdown()
+            watcher.join(1)

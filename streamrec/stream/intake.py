@@ -18,7 +18,6 @@ _IN_FLIGHT = 5.0  # seconds for which a record may be on the broker and not here
 
 class IntakeWorker(TransactionalWorker):
     name = "intake"
-    inputs = ("page-visit", "click", "impression")
     batch_size = 4000
     tick_every = 2.0
 
@@ -38,7 +37,7 @@ class IntakeWorker(TransactionalWorker):
 
     def step(self, messages: list[Any], now: float) -> Batch:
         batch, sorter, partitions = Batch(), Sorter(), self.layout.partitions
-        accepted, refused = Counter[str](), Counter[str]()
+        accepted, refused = Counter[str](), Counter[tuple[str, str]]()
         for message in messages:
             topic, value, stamp = message.topic(), message.value(), message.timestamp()[1] / 1000
             kind, time = self._kinds[topic], stamp if 0 < stamp < now else now
@@ -54,7 +53,7 @@ class IntakeWorker(TransactionalWorker):
                 letter = dead_letter(kind, source, str(error), value or b"", room)
                 target = self.settings.topic("dead-letter")
                 batch.records.append((target, letter, None, ANY_PARTITION, None))
-                refused[kind] += 1
+                refused[kind, error.cause] += 1
                 continue
             partition = partition_of(event.user_id or event.visit_id, partitions)
             sorter.add(partition, Arrival(event, time, headers), len(value) + size)
@@ -67,9 +66,10 @@ class IntakeWorker(TransactionalWorker):
         batch.records += [(target, value, None, p, None) for p, value in sorter.records()]
 
         def count() -> None:
-            for metric, counts in ((metrics.EVENTS, accepted), (metrics.DEAD_LETTERS, refused)):
-                for kind, number in counts.items():
-                    metric.labels(kind).inc(number)
+            for kind, number in accepted.items():
+                metrics.EVENTS.labels(kind).inc(number)
+            for labels, number in refused.items():
+                metrics.DEAD_LETTERS.labels(*labels).inc(number)
 
         batch.on_commit = count
         return batch
@@ -97,6 +97,7 @@ def _headers(message: Any) -> tuple[list[tuple[str, bytes | None]] | None, int]:
     size = sum(len(name) + len(value or b"") + 4 for name, value in headers) if headers else 0
     if size > SIZE_LIMITS["page-visit"]:
         raise BadEvent(
-            f"record headers: {size} bytes, over the limit of {SIZE_LIMITS['page-visit']}"
+            f"record headers: {size} bytes, over the limit of {SIZE_LIMITS['page-visit']}",
+            "too_large",
         )
     return headers, size

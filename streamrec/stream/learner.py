@@ -8,8 +8,8 @@ from collections import Counter
 from typing import Any
 
 from streamrec.nrms.model import load_model
-from streamrec.ranking.learner import Learner
-from streamrec.ranking.messages import unpack_outcomes
+from streamrec.ranking.learner import OWN_POLICIES, Learner
+from streamrec.ranking.messages import CAUSES, unpack_outcomes
 from streamrec.ranking.snapshot import Head, Snapshot
 from streamrec.ranking.warmup import warm_up
 from streamrec.stream import follower, metrics
@@ -20,13 +20,16 @@ log = logging.getLogger(__name__)
 
 class LearnerWorker(TransactionalWorker):
     name = "learner"
-    inputs = ("outcomes",)
     batch_size = 256
     tick_every = 2.0  # an idle learner still writes the head, whose age rankers report
     compression = "none"  # float64 sums hardly shrink
     learner: Learner | None = None
 
     def run(self) -> None:
+        metrics.start_at_zero(metrics.IMPRESSIONS, OWN_POLICIES)
+        metrics.start_at_zero(metrics.CLICKS, OWN_POLICIES)
+        metrics.start_at_zero(metrics.UNLEARNED, ["impression", "click"], CAUSES)
+        metrics.UNLEARNED.labels("visit", "duplicate")
         warm_up(self.settings, load_model(None))
         super().run()
 
@@ -43,12 +46,16 @@ class LearnerWorker(TransactionalWorker):
     def release(self, partitions: list[Partition]) -> None:
         if any(number == 0 for _, number in partitions):
             self.learner = None
+            metrics.HELD.labels("arm").set(0)
 
     def step(self, messages: list[Any], now: float) -> Batch:
         if not (learner := self.learner):
             return Batch()
         before = _totals(learner.head)
-        outcomes = (outcome for message in messages for outcome in unpack_outcomes(message.value()))
+        outcomes = []
+        for message in messages:
+            outcomes += (some := unpack_outcomes(message.value()))
+            learner.count_delays(some, message.timestamp()[1] / 1000)
         topic = self.settings.topic("bandit-state")
         records = [(topic, value, key, 0, None) for key, value in learner.step(outcomes, now)]
 
@@ -61,9 +68,10 @@ class LearnerWorker(TransactionalWorker):
 
 
 def _totals(head: Head) -> Counter[Any]:
-    totals: Counter[Any] = Counter(
-        {metrics.IMPRESSIONS: head.impressions, metrics.CLICKS: head.clicks}
-    )
+    totals: Counter[Any] = Counter()
+    for policy, (impressions, clicks) in head.policies.items():
+        totals[metrics.IMPRESSIONS.labels(policy)] = impressions
+        totals[metrics.CLICKS.labels(policy)] = clicks
     for kind, causes in head.unlearned.items():
         for cause, number in causes.items():
             totals[metrics.UNLEARNED.labels(kind, cause)] = number

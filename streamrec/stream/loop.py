@@ -38,7 +38,6 @@ class Batch:
 
 
 class TransactionalWorker(Worker):
-    inputs: tuple[str, ...]
     batch_size: int
     tick_every = math.inf  # `step` is called this often even if nothing has come
     compression = "lz4"
@@ -58,6 +57,7 @@ class TransactionalWorker(Worker):
         """Called on each turn of the loop, before any step."""
 
     def run(self) -> None:
+        metrics.ABORTS.labels(self.name)
         with transactional_id(self.settings, self.name) as self._transactional_id:
             super().run()
 
@@ -190,6 +190,7 @@ class TransactionalWorker(Worker):
                 commit = partial(self.commit, self._producer, batch, partitions)
                 return clients.within(self.commit_deadline, commit)
             except KafkaException as error:
+                metrics.ABORTS.labels(self.name).inc()
                 if error.args[0].code() != KafkaError.ILLEGAL_GENERATION or not retries_left:
                     raise
             # An abort drops unsent records but not their sequence numbers, and the broker would

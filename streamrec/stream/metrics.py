@@ -1,27 +1,48 @@
-"""Every metric, declared once. A test keeps docs/operations.md in step with this list."""
+"""Every metric, declared once. A test keeps docs/monitoring.md in step with this list.
 
-from prometheus_client import Counter, Gauge, Histogram
+A role starts its labelled counters at zero, since `rate` cannot see a series' first rise otherwise.
+"""
 
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+from collections.abc import Iterable
+from importlib.metadata import version
+from itertools import product
 
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+prometheus_client.disable_created_metrics()
+
+BUILD = Gauge("streamrec_build_info", "Always 1; the label is the release", ["version"])
+MODEL = Gauge("streamrec_model_info", "Always 1; the label is the model's id", ["role", "model"])
 READY = Gauge("streamrec_ready", "1 once the role has loaded its state", ["role"])
 RESTORE_REMAINING = Gauge("streamrec_restore_remaining", "Offsets left to restore", ["role"])
+RESTORE_SECONDS = Histogram(
+    "streamrec_restore_seconds", "Time to load stored state", ["role"], buckets=(1, 10, 60, 600)
+)
 PARTITIONS = Gauge("streamrec_partitions", "Partitions owned; 0 for a standby", ["role"])
+LAG = Gauge("streamrec_consumer_lag_records", "The whole group's backlog", ["role", "topic"])
 RESTARTS = Counter("streamrec_restarts", "Times the role dropped its state to restore", ["role"])
+ABORTS = Counter("streamrec_aborts", "Transactions that were not seen to commit", ["role"])
 COMMIT_SECONDS = Histogram(
     "streamrec_commit_seconds", "Time to write and commit a batch", ["role"], buckets=_SECONDS
 )
 
 EVENTS = Counter("streamrec_events", "Input events accepted", ["topic"])
-DEAD_LETTERS = Counter("streamrec_dead_letters", "Input events refused", ["topic"])
+DEAD_LETTERS = Counter("streamrec_dead_letters", "Input events refused", ["topic", "cause"])
 
 TITLES_ENCODED = Counter("streamrec_titles_encoded", "Titles run through the news encoder")
 TITLES_WAITING = Gauge("streamrec_titles_waiting", "Titles that the encoder has yet to reach")
 
 RECOMMENDATIONS = Counter("streamrec_recommendations", "Visits answered", ["policy", "stale"])
+SLOTS = Counter("streamrec_slots", "Slots filled, by why they hold their article", ["reason"])
 SHORT_SLATES = Counter("streamrec_short_slates", "Answers with fewer articles than were wanted")
 ANSWER_SECONDS = Histogram(
     "streamrec_answer_seconds", "From a visit's arrival to its answer's commit", buckets=_SECONDS
+)
+PUBLISH_SECONDS = Histogram(
+    "streamrec_publish_seconds", "From an article's arrival until it can serve", buckets=_SECONDS
 )
 HELD = Gauge("streamrec_held", "Readers, slates, early events, erasures and articles", ["kind"])
 EVICTED = Counter("streamrec_evicted", "Dropped for their age or for a limit", ["kind", "cause"])
@@ -30,6 +51,38 @@ POOL_ARTICLES = Gauge("streamrec_pool_articles", "Live articles inside the pool 
 CATALOG_AGE = Gauge("streamrec_catalog_age_seconds", "Since this model's encoder last wrote")
 BANDIT_AGE = Gauge("streamrec_bandit_age_seconds", "Since the learner last wrote")
 
-IMPRESSIONS = Counter("streamrec_impressions", "Shown slots learned from")
-CLICKS = Counter("streamrec_clicks", "Clicks learned from")
+IMPRESSIONS = Counter("streamrec_impressions", "Shown slots learned from", ["policy"])
+CLICKS = Counter("streamrec_clicks", "Clicks learned from", ["policy"])
 UNLEARNED = Counter("streamrec_unlearned", "Not learned from, by cause", ["kind", "cause"])
+
+# These have no labels, so a process without their role would report them as a misleading zero.
+_ONE_ROLES = {
+    "articles": (TITLES_ENCODED, TITLES_WAITING),
+    "ranker": (
+        SHORT_SLATES,
+        ANSWER_SECONDS,
+        PUBLISH_SECONDS,
+        LIVE_ARTICLES,
+        POOL_ARTICLES,
+        CATALOG_AGE,
+        BANDIT_AGE,
+    ),
+}
+
+
+def start_at_zero(metric: Counter | Histogram, *values: Iterable[str]) -> None:
+    """Create a series for each combination of these labels' values."""
+    for labels in product(*values):
+        metric.labels(*labels)
+
+
+def registry(roles: Iterable[str]) -> CollectorRegistry:
+    """The metrics that a process with these roles serves."""
+    BUILD.labels(version("streamrec")).set(1)
+    foreign = {metric for role in _ONE_ROLES.keys() - set(roles) for metric in _ONE_ROLES[role]}
+    served = CollectorRegistry()
+    served.register(prometheus_client.PROCESS_COLLECTOR)
+    for metric in globals().values():
+        if isinstance(metric, Counter | Gauge | Histogram) and metric not in foreign:
+            served.register(metric)
+    return served

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from streamrec.bandit.scorer import REASONS
 from streamrec.nrms.model import Model
 from streamrec.ranking import messages as wire
 from streamrec.ranking.ranker import Effects, Ranker
@@ -27,7 +28,6 @@ _json = msgspec.json.Encoder().encode
 
 class RankerWorker(TransactionalWorker):
     name = "ranker"
-    inputs = ("reader-events",)
     batch_size = 48
 
     def __init__(
@@ -38,6 +38,11 @@ class RankerWorker(TransactionalWorker):
         self._follower: follower.Follower | None = None
         self._measured_at = 0.0
         self._pool_was_full = False
+        metrics.MODEL.labels(self.name, model.id).set(1)
+        policies = [self.ranker.picker.policy, *["popular"] * bool(settings.holdout)]
+        metrics.start_at_zero(metrics.RECOMMENDATIONS, policies, ["true", "false"])
+        metrics.start_at_zero(metrics.SLOTS, REASONS)
+        metrics.start_at_zero(metrics.EVICTED, ["reader", "slate", "early"], ["age", "limit"])
 
     def run(self) -> None:
         warm_up(self.settings, self.ranker.picker.model)
@@ -54,6 +59,7 @@ class RankerWorker(TransactionalWorker):
         self._follower = self._follower or follower.Follower(self.settings, sinks)
         self._follower.catch_up(self.stop, self.name)
         self._wait_for_vectors(self._follower)
+        self._serving_since = time.time()
         super().session()
 
     def _wait_for_vectors(self, catalog: follower.Follower) -> None:
@@ -98,7 +104,11 @@ class RankerWorker(TransactionalWorker):
     def between_batches(self) -> None:
         assert self._follower
         self._follower.poll()
-        if (now := time.time()) - self._measured_at >= 0.5:
+        now, newcomers = time.time(), self.ranker.catalog.newcomers
+        while newcomers:
+            if (arrival := newcomers.pop()) >= self._serving_since:
+                metrics.PUBLISH_SECONDS.observe(max(0, now - arrival))
+        if now - self._measured_at >= 0.5:
             self._measured_at = now
             self._measure(now)
 
@@ -172,5 +182,7 @@ def _count(effects: Effects) -> None:
         short += len(answer.items) < visit.count
         metrics.ANSWER_SECONDS.observe(now - cause.time)
     metrics.SHORT_SLATES.inc(short)
+    for code, reason in enumerate(REASONS):
+        metrics.SLOTS.labels(reason).inc(effects.reasons.count(code))
     for labels, number in effects.evicted.items():
         metrics.EVICTED.labels(*labels).inc(number)

@@ -7,11 +7,19 @@ from abc import ABC, abstractmethod
 
 from confluent_kafka import KafkaException
 
+from streamrec.decoding import CAUSES, SIZE_LIMITS
 from streamrec.settings import Settings
 from streamrec.stream import clients, metrics
 from streamrec.stream.topics import Layout
 
 log = logging.getLogger(__name__)
+
+ROLE_INPUTS = {
+    "articles": ("article-published",),
+    "intake": ("page-visit", "click", "impression"),
+    "ranker": ("reader-events",),
+    "learner": ("outcomes",),
+}
 
 
 class Worker(ABC):
@@ -22,9 +30,14 @@ class Worker(ABC):
 
     def __init__(self, settings: Settings, layout: Layout, stop: threading.Event) -> None:
         self.settings, self.layout, self.stop = settings, layout, stop
+        self.inputs = ROLE_INPUTS.get(self.name, ())
         self.ready = False
         self.started_at = time.time()
         metrics.READY.labels(self.name).set_function(lambda: self.ready)
+        metrics.RESTARTS.labels(self.name)
+        public = [topic for topic in self.inputs if topic in SIZE_LIMITS]
+        metrics.start_at_zero(metrics.EVENTS, public)
+        metrics.start_at_zero(metrics.DEAD_LETTERS, public, CAUSES)
 
     @abstractmethod
     def session(self) -> None:
