@@ -1,9 +1,12 @@
 """`streamrec demo`."""
 
 import logging
+import signal
+import sys
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
+from threading import Event
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from streamrec.cli import options
+from streamrec.cli.finishing import finishing_on
 from streamrec.cli.output import JsonFlag, finish, log_to_stderr, stderr
 from streamrec.cli.stages import ending_on_signals, stages
 from streamrec.errors import UserError
@@ -23,28 +27,32 @@ if TYPE_CHECKING:
     from streamrec.local.demo_audience import Audience, Sample
 
 _LINE_EVERY = 5.0  # seconds, away from a terminal
+_UNWATCHED, _WATCHED = 40.0, 600.0  # seconds, without --duration
 
 
 @options.with_settings(Settings, needs_brokers=False)
 def demo(
     settings: Settings,
     duration: Annotated[
-        float,
+        float | None,
         typer.Option(
             "--duration",
             parser=options.duration,
             metavar="DURATION",
-            help="How long readers keep coming.",
+            help="How long readers keep coming. Default: 40s; on a terminal, 10m or to Ctrl-C.",
         ),
-    ] = 40.0,
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Picks the simulated world.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run everything on this machine, with simulated readers.
+    """Run everything on this machine, with simulated readers and a live page.
 
     With --bootstrap-servers and no --topic-prefix, it uses a new prefix, so that its readers
     cannot reach a real deployment.
     """
+    watched = duration is None and not as_json and sys.stdout.isatty() and sys.stderr.isatty()
+    if duration is None:
+        duration = _WATCHED if watched else _UNWATCHED
     if duration < 1:
         raise UserError("--duration must be at least 1 second")
     with ending_on_signals(), ExitStack() as stack:
@@ -56,13 +64,18 @@ def demo(
         kind, settings = stack.enter_context(broker(settings, say))
         with stages() as report:
             running = stack.enter_context(open_newsroom(settings, seed, report))
-        (_play_live if stderr.is_terminal else _play_in_lines)(running, duration)
+        say(f"Watch it, and be one of the readers, at {running.page}", style="bold")
+        with finishing_on([signal.SIGINT] if watched else []) as enough:
+            if watched:
+                say(f"It runs for {duration / 60:g} minutes. Ctrl-C ends it sooner.")
+            (_play_live if stderr.is_terminal else _play_in_lines)(running, duration, enough)
         stderr.print("Shutting down")
     audience = running.audience
     result = {
         "broker": kind,
         "topic_prefix": settings.topic_prefix,
         "simulated": True,
+        "page": running.page,
         "visits": audience.visits,
         "recommendations": audience.recommendations,
         "stale": audience.stale,
@@ -74,7 +87,7 @@ def demo(
     finish(result, as_json, *map(_slate, audience.samples), "", _counts(audience), _rates(audience))
 
 
-def _play_live(running: "Demo", duration: float) -> None:
+def _play_live(running: "Demo", duration: float, enough: Event) -> None:
     audience = running.audience
     with Live(console=stderr, transient=True, redirect_stdout=False) as live:
 
@@ -85,10 +98,10 @@ def _play_live(running: "Demo", duration: float) -> None:
                 Group(bar, Text(), Text(_counts(audience)), Text(_rates(audience)), *slates)
             )
 
-        running.play(duration, show)
+        running.play(duration, show, enough)
 
 
-def _play_in_lines(running: "Demo", duration: float) -> None:
+def _play_in_lines(running: "Demo", duration: float, enough: Event) -> None:
     audience, due = running.audience, _LINE_EVERY
 
     def show(gone: float) -> None:
@@ -98,7 +111,7 @@ def _play_in_lines(running: "Demo", duration: float) -> None:
             rates = f"click rate {audience.served.ctr:.1%}, random {audience.random.ctr:.1%}"
             stderr.print(f"{gone:4.0f} s  {_counts(audience)}; {rates}", soft_wrap=True)
 
-    running.play(duration, show)
+    running.play(duration, show, enough)
 
 
 def _counts(audience: "Audience") -> str:

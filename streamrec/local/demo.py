@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 
 from streamrec.client import ClientError
 from streamrec.errors import UserError
+from streamrec.live.page import DemoParts
 from streamrec.local import waiting
 from streamrec.local.broker import KafkaUnavailable, LocalKafka, in_process_cluster
 from streamrec.local.demo_audience import Audience
@@ -44,19 +46,20 @@ def broker(settings: Settings, say: Callable[[str], None]) -> Iterator[tuple[str
         except KafkaUnavailable as error:
             say(f"No real Kafka here ({error}). Using librdkafka's in-process cluster instead.")
             kind, servers = "in-process", stack.enter_context(in_process_cluster())
-        yield kind, replace(settings, bootstrap_servers=servers, kafka_config=None)
+        yield kind, replace(settings.unsecured(), bootstrap_servers=servers)
 
 
 @contextmanager
 def open_newsroom(settings: Settings, seed: int, report: waiting.Report) -> Iterator["Demo"]:
     """Start every role, and give it the stories and histories from before the start."""
     try:
-        with Service(settings) as service:
-            waiting.await_ready(service, report)
-            report = waiting.watching(service, report)
-            with waiting.new_client(settings) as client:
+        with waiting.new_client(settings) as client:
+            audience = Audience(client, seed)
+            parts = DemoParts(client, lambda: (audience.random.impressions, audience.random.clicks))
+            with Service(settings, demo=parts) as service:
+                waiting.await_ready(service, report)
+                report = waiting.watching(service, report)
                 client.connect()
-                audience = Audience(client, seed)
                 waiting.await_articles(settings, audience.publish(0.0), set(), report)
                 waiting.load_histories(settings, client, audience.histories(), report)
                 with closing(waiting.Learning(settings)) as learning:
@@ -68,21 +71,20 @@ def open_newsroom(settings: Settings, seed: int, report: waiting.Report) -> Iter
 class Demo:
     def __init__(self, service: Service, audience: Audience, learning: waiting.Learning) -> None:
         self._service, self.audience, self._learning = service, audience, learning
+        assert service.page
+        self.page = service.page.address
 
-    def play(self, duration: float, show: Callable[[float], None]) -> None:
-        """Let readers come for `duration` seconds, then wait for every slate and click.
+    def play(self, duration: float, show: Callable[[float], None], enough: Event) -> None:
+        """Let readers come for `duration` seconds or until `enough`, then wait for all they sent.
 
         `show` is called often, with the seconds gone.
         """
         audience, start, now = self.audience, time.monotonic(), 0.0
         report = waiting.watching(self._service, lambda *_: show(now))
-        while now < duration:
+        while now < duration and not enough.is_set():
             time.sleep(_TICK)
             now = min(time.monotonic() - start, duration)
-            audience.publish(now)
-            audience.visit(now)
-            audience.look(0)
-            audience.click(now)
+            audience.act(now)
             report("", 0, 0)
         stage = waiting.Stage("Answering visits", audience.visits, report, "ranker role")
         while not stage.finished(audience.recommendations):

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections import deque
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +45,9 @@ class Audience:
     the same however long the service takes to start.
     """
 
-    def __init__(self, client: Client, seed: int) -> None:
+    def __init__(self, client: Client, seed: int, world: newsroom.Settings = WORLD) -> None:
         self._client = client
-        self._world, self._control = Newsroom(WORLD, seed), Newsroom(WORLD, seed)
+        self._world, self._control = Newsroom(world, seed), Newsroom(world, seed)
         self._run = secrets.token_hex(3)  # so that a second demo on the same topics is new to them
         self._stories: dict[str, int] = {}
         self._open: dict[str, tuple[int, int, float]] = {}
@@ -61,6 +62,27 @@ class Audience:
 
     def _id(self, kind: str, number: int) -> str:
         return f"{kind}-{self._run}-{number}"
+
+    def act(self, now: float) -> None:
+        """Do all that is due."""
+        self.publish(now)
+        self.visit(now)
+        self.look(0)
+        self.click(now)
+
+    @property
+    def waiting(self) -> int:
+        """How many visits still hope for a slate."""
+        return len(self._open)
+
+    def give_up(self, before: float) -> None:
+        """Forget the unanswered visits from before this time."""
+        for visit_id in list(takewhile(lambda key: self._open[key][2] < before, self._open)):
+            del self._open[visit_id]
+
+    def live(self, now: float) -> list[str]:
+        """The ids of the stories that have not expired, oldest first."""
+        return [self._id("story", number) for number in self._world.live(now).tolist()]
 
     def publish(self, now: float) -> set[str]:
         """Send the stories that are due, and return their ids."""
@@ -81,7 +103,7 @@ class Audience:
     def histories(self) -> dict[str, list[str]]:
         return {
             self._id("reader", reader): [self._id("story", n) for n in self._world.history(reader)]
-            for reader in range(WORLD.readers)
+            for reader in range(self._world.settings.readers)
         }
 
     def visit(self, now: float) -> None:

@@ -42,13 +42,13 @@ class Stage:
         return done >= self._total
 
 
-def new_client(connection: Connection) -> Client:
+def new_client(connection: Connection, connect_timeout: float = 30) -> Client:
     return Client(
         connection.bootstrap_servers,
         connection.topic_prefix,
         topics=connection.renames,
         kafka_config=clients.user_properties(connection),
-        connect_timeout=30,
+        connect_timeout=connect_timeout,
     )
 
 

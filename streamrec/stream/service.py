@@ -4,10 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
+from streamrec.live.page import DemoParts, Page
 from streamrec.nrms.model import load_model
 from streamrec.settings import Settings
 from streamrec.stream import clients, topics
@@ -23,10 +25,16 @@ _STOP_WAIT = 20.0  # for all workers together; only one that cannot reach Kafka 
 
 
 class Service:
-    """`start` returns at once. The first failure of any worker stops them all."""
+    """`start` returns at once. The first failure of any worker stops them all.
 
-    def __init__(self, settings: Settings, roles: Sequence[str] = ROLES) -> None:
-        self.settings, self.roles = settings, roles
+    With `demo` there is always a live page, on a free port unless the settings name one.
+    """
+
+    def __init__(
+        self, settings: Settings, roles: Sequence[str] = ROLES, demo: DemoParts | None = None
+    ) -> None:
+        self.settings, self.roles, self._demo = settings, roles, demo
+        self.page: Page | None = None
         self.model = load_model(settings.model, settings.encoder)
         self.stop = threading.Event()
         self.failure: BaseException | None = None
@@ -40,6 +48,9 @@ class Service:
         return len(workers) == self._expected and all(worker.ready for worker in workers)
 
     def start(self) -> None:
+        if "articles" in self.roles and (self.settings.page_port or self._demo):
+            self.page = Page(self.settings, self._demo)
+            log.info("the live page is at %s", self.page.address)
         threadpool_limits(1, user_api="blas")  # batches are small, and other roles need the cores
         self._spawn("start", self._start_workers)
 
@@ -49,6 +60,8 @@ class Service:
         deadline = time.monotonic() + _STOP_WAIT
         for thread in self._threads:  # the first of them may still be adding to the list
             thread.join(max(0, deadline - time.monotonic()))
+        if self.page:
+            self.page.close()
         if self.failure:
             raise self.failure
 
@@ -95,7 +108,9 @@ class Service:
         if "articles" in self.roles:  # only this role loads Faust and torch
             from streamrec.stream.articles import ArticlesWorker
 
-            self._launch(ArticlesWorker(*common))
+            self._launch(ArticlesWorker(*common, self.page))
+            if self.page:
+                self._spawn("page", partial(self.page.board.run, self.stop))
             from streamrec.stream.encoder import EncoderWorker
 
             self._launch(EncoderWorker(*common, self.model))

@@ -1,0 +1,59 @@
+// In the demo, lets the viewer be one of the readers. Each tab is a reader of its own.
+
+import { duration, element, find, percent, setText, story } from "./parts.js";
+
+const panel = find("#reader");
+let me, reads, lastSlate;
+
+function beNew() {
+  me = [...crypto.getRandomValues(new Uint32Array(2))].map((n) => n.toString(16).padStart(8, "0")).join("");
+  reads = new Map(); // by section
+  lastSlate = [];
+}
+
+function show(slate) {
+  const rows = slate.items.map((item) => {
+    const fresh = lastSlate.length && !lastSlate.includes(item.article_id);
+    const notes = [`score ${percent(item.score)}`, item.reason !== "ranked" && item.reason, fresh && "new to your slate"];
+    const button = element("button", "", story({ ...item, url: null }, ...notes));
+    button.addEventListener("click", () => visit(item, slate.visit_id));
+    return element("li", fresh ? "fresh" : "", button);
+  });
+  const focused = find("#reader ol :focus-visible");
+  find("#reader ol").replaceChildren(...rows);
+  if (focused) find("#reader ol button")?.focus();
+  lastSlate = slate.items.map((item) => item.article_id);
+  const read = [...reads].sort((a, b) => b[1] - a[1]).map(([section, n]) => `${n} ${section}`);
+  setText("#reads", read.length ? `You have read ${read.join(", ")}.` : "Click a headline, and watch your next slate change.");
+  setText("#answered", `through Kafka and back in ${duration(slate.seconds)}`);
+}
+
+async function visit(item, visitId) {
+  if (panel.getAttribute("aria-busy") === "true") return;
+  panel.setAttribute("aria-busy", true);
+  try {
+    const response = await fetch("slate", {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ reader: me, click: item && { article_id: item.article_id, visit_id: visitId } }),
+      signal: AbortSignal.timeout(10000),
+    });
+    const answer = await response.json();
+    if (!response.ok) throw new Error(answer.error);
+    if (item) reads.set(item.section ?? "other", (reads.get(item.section ?? "other") ?? 0) + 1);
+    show(answer);
+  } catch (error) {
+    setText("#reads", `No slate this time: ${error.message}.`);
+  } finally {
+    panel.setAttribute("aria-busy", false);
+  }
+}
+
+find("#another").addEventListener("click", () => visit());
+find("#forget").addEventListener("click", () => {
+  if (panel.getAttribute("aria-busy") !== "true") beNew();
+  visit();
+});
+panel.hidden = false;
+beNew();
+visit();
