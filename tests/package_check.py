@@ -13,11 +13,14 @@ import sys
 import sysconfig
 import tempfile
 import time
+import tomllib
 import urllib.error
 import urllib.request
 from contextlib import suppress
-from importlib.metadata import distributions
+from importlib.metadata import distribution
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
 BIG = 20_000_000  # bytes installed
@@ -39,17 +42,32 @@ def require(holds, complaint):
         sys.exit(f"error: {complaint}")
 
 
+def needed(requirements, extras=(), found=None):
+    """The installed libraries that these requirements bring, directly or not."""
+    found = {} if found is None else found
+    for wanted in map(Requirement, requirements):
+        applies = any(
+            not wanted.marker or wanted.marker.evaluate({"extra": extra}) for extra in ("", *extras)
+        )
+        if applies and (key := (wanted.name, frozenset(wanted.extras))) not in found:
+            found[key] = distribution(wanted.name)
+            needed(found[key].requires or [], wanted.extras, found)
+    return found.values()
+
+
 def lend(folder):
-    """Link this environment's big libraries into `folder`. Small ones are left for pip, so that a
-    dependency that the package does not declare is missed, and streamrec is never among them."""
+    """Link the package's big dependencies into `folder`, and leave the small ones to pip.
+
+    Nothing else is lent, so a dependency that the package does not declare is missed.
+    """
     site = Path(sysconfig.get_path("purelib"))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     libraries = [
         (
             sum(file.size or 0 for file in library.files),
             {file.parts[0] for file in library.files} - {"..", "__pycache__"},
         )
-        for library in distributions(path=[str(site)])
-        if library.name != "streamrec"
+        for library in needed(project["dependencies"])
     ]
     big = set().union(*(names for size, names in libraries if size > BIG))
     folder.mkdir()
