@@ -1,15 +1,20 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 
 import psutil
 import pytest
 from confluent_kafka.admin import AdminClient
 
+from streamrec.local.demo import broker
+from streamrec.settings import Settings
+from tests.browser import request
 from tests.publisher import eventually
 
 
@@ -18,11 +23,11 @@ def start(tmp_path):
     """Starts a demo. Afterwards, nothing of it may be left."""
     started = []
 
-    def start(*arguments, stderr=subprocess.PIPE, **variables):
+    def start(*arguments, output=subprocess.PIPE, **variables):
         folders = {"TMPDIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
         command = [sys.executable, "-m", "streamrec", "demo", *arguments]
         env = os.environ | folders | variables
-        started.append(psutil.Popen(command, env=env, stdout=-1, stderr=stderr, text=True))
+        started.append(psutil.Popen(command, env=env, stdout=output, stderr=output, text=True))
         return started[-1]
 
     yield start
@@ -45,25 +50,50 @@ def test_on_real_kafka_readers_click_twice_as_often_as_at_random(start, kafka_in
     assert result["broker"] == "kafka"
     assert result["recommendations"] == result["visits"] > 1000
     assert result["ctr"] >= 2 * result["random_ctr"] > 0.02
+    assert re.fullmatch(r"http://127.0.0.1:\d+/", result["page"]) and result["page"] in err
     assert "simulated" in err and "who had read" in err and "\x1b" not in err
 
 
-def test_without_java_it_says_so_and_runs_in_process_on_a_terminal(start):
+def test_without_java_it_says_so_and_runs_in_process_on_a_terminal_until_ctrl_c(start):
     screen, terminal = pty.openpty()
-    variables = {"PATH": "", "JAVA_HOME": "", "TERM": "xterm"}
-    demo, shown = start("--duration", "4", "--json", stderr=terminal, **variables), b""
+    demo, shown = start(output=terminal, PATH="", JAVA_HOME="", TERM="xterm"), bytearray()
     os.close(terminal)
-    with suppress(OSError):  # how Linux says that the other end is closed
-        while chunk := os.read(screen, 65536):
-            shown += chunk
-    os.close(screen)
-    out, _ = demo.communicate()
-    assert demo.returncode == 0, shown[-2000:]
-    result = json.loads(out)
-    assert result["broker"] == "in-process" and b"needs Java" in shown
-    assert result["recommendations"] == result["visits"] > 300
-    assert result["ctr"] > result["random_ctr"] > 0
-    assert shown.count(b"Simulated click rate") > 2
+
+    def watch():
+        with suppress(OSError):  # how Linux says that the other end is closed
+            while chunk := os.read(screen, 65536):
+                shown.extend(chunk)
+        os.close(screen)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    page = eventually(lambda: re.search(r"http://[\d.:]+/", shown.decode(errors="ignore")), 240)[0]
+
+    def state():
+        return json.loads(request(page, "/state.json")[2])
+
+    eventually(lambda: state().get("totals", {}).get("visits", 0) > 400)
+    assert {line["name"] for line in state()["chart"]["policies"]} == {"linucb", "random (control)"}
+    turn = json.dumps({"reader": "0123abcd"})
+    status, _, slate = request(page, "/slate", turn, Content_Type="application/json")
+    assert status == 200 and len(json.loads(slate)["items"]) == 5
+
+    demo.send_signal(signal.SIGINT)
+    assert demo.wait() == 0, shown[-2000:]
+    watcher.join()
+    text = shown.decode()
+    assert "needs Java" in text and "Ctrl-C" in text and text.count("Simulated click rate") > 2
+    summary = text.partition("Shutting down")[2]
+    visits, slates = re.search(r"(\S+) visits, (\S+) recommendations", summary).groups()
+    served, random = map(float, re.search(r"(\S+)% a slot, against (\S+)%", summary).groups())
+    assert visits == slates and served > random > 0
+
+
+def test_without_java_the_broker_is_named_in_process(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("JAVA_HOME", "")
+    with broker(Settings(), print) as (kind, _):
+        assert kind == "in-process"
 
 
 def test_sigterm_leaves_no_broker_and_no_folder(start, kafka_installed, tmp_path):

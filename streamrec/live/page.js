@@ -71,10 +71,8 @@ function estimate({ estimate: mean, deviation }, scale) {
 
 function show(state) {
   shown = state;
-  if (state.demo) {
-    document.body.classList.add("demo");
-    find("#simulated").hidden = false;
-  }
+  document.body.classList.toggle("demo", state.demo);
+  find("#simulated").hidden = find("#reader").hidden = !state.demo;
   if (state.status === "loading") {
     for (const list of ["#trending ol", "#newest ol"]) find(list).replaceChildren();
     return setStatus("loading", "Loading", "Reading the catalog and the bandit's state from Kafka.");
@@ -93,7 +91,7 @@ function show(state) {
   update(find("#trending ol"), trending.map((one) =>
     element("li", "", story(one, counted(one.clicks, "recent click"), ago(now - one.published)), estimate(one, scale))));
   update(find("#newest ol"), state.newest.map((one) => element("li", "", story(one, ago(now - one.published)))));
-  if (state.demo && trending.length) reader ??= import("./reader.js");
+  if (state.demo && state.live_articles) reader ??= import("./reader.js");
 }
 
 async function refresh() {

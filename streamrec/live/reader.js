@@ -54,6 +54,5 @@ find("#forget").addEventListener("click", () => {
   if (panel.getAttribute("aria-busy") !== "true") beNew();
   visit();
 });
-panel.hidden = false;
 beNew();
 visit();

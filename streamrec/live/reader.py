@@ -12,7 +12,7 @@ from faust.web import View
 from streamrec.client import BadEvent, Client, ClientError
 from streamrec.live.page import Page
 
-_SLOTS = 6
+_SLOTS = 5
 _TIMEOUT = 5.0
 _Id = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 
@@ -54,7 +54,7 @@ async def _take(turn: _Turn, page: Page, client: Client) -> dict[str, Any]:
     start = time.monotonic()
     slate = await client.arecommend(user_id, timeout=_TIMEOUT, count=_SLOTS, article_id=read)
     seconds = time.monotonic() - start
-    items = [
+    items: list[dict[str, Any]] = [
         headline | {"score": item.score, "reason": item.reason}
         for item in slate.items
         if (headline := page.board.headline(item.article_id))

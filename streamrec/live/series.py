@@ -43,7 +43,8 @@ class Series:
 
     def add(self, totals: Totals) -> None:
         marks = self.marks
-        if marks and totals.visits < marks[-1].visits:  # the deployment began afresh
+        # Charts begin at a deployment's first visit, also when it has begun afresh.
+        if marks and (not totals.visits or totals.visits < marks[-1].visits):
             marks.clear()
         while marks and marks[-1].time >= totals.time:  # the next learner's clock is behind
             marks.pop()
