@@ -19,10 +19,22 @@ import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from streamrec.decoding import SIZE_LIMITS, BadEvent, decode
+from streamrec.errors import UserError
 from streamrec.events import INPUT_TYPES, OUTPUT_TYPES, Article, Item, Recommendation, Visit
+from streamrec.refusals import Witness, create
 from streamrec.replies import ClientError, Inbox, Listener, log
+from streamrec.security import properties
+from streamrec.settings import Security
 
-__all__ = ["BadEvent", "Client", "ClientError", "Item", "Recommendation", "VisitOptions"]
+__all__ = [
+    "BadEvent",
+    "Client",
+    "ClientError",
+    "Item",
+    "Recommendation",
+    "Security",
+    "VisitOptions",
+]
 
 Id = str | int
 Time = datetime | float | str
@@ -68,7 +80,8 @@ class Client:
     """One connection to a deployment. Threads and asyncio tasks may share it; forks may not.
 
     `topics` renames topics, by their default names, and `topic_prefix` goes before the result.
-    `kafka_config` holds librdkafka properties. The first use of a topic blocks for up to
+    `security` holds the TLS and SASL settings that the commands take, and `kafka_config` any
+    librdkafka properties, which go over them. The first use of a topic blocks for up to
     `connect_timeout` seconds while it is missing: only the service creates topics.
     """
 
@@ -78,6 +91,7 @@ class Client:
         topic_prefix: str = "",
         *,
         topics: Mapping[str, str] | None = None,
+        security: Security | None = None,
         kafka_config: Mapping[str, Any] | None = None,
         connect_timeout: float = 10.0,
         max_buffered: int = 10_000,
@@ -89,12 +103,18 @@ class Client:
             key: topic_prefix + name for key, name in {**names, **(topics or {})}.items()
         }
         self._servers, self._connect_timeout = bootstrap_servers, connect_timeout
+        try:
+            given = {**properties(security or Security()), **(kafka_config or {})}
+        except UserError as error:
+            raise ClientError(str(error)) from None
+        self._witness = Witness(bootstrap_servers, given)
         # Errors only: librdkafka warns of each producer property that its consumer is given.
         config = {"bootstrap.servers": bootstrap_servers, "socket.nagle.disable": True}
-        config = {**config, "log_level": 3, **(kafka_config or {}), **_NEVER_CREATE}
+        config = {**config, "log_level": 3, **given, **_NEVER_CREATE}
         group = {"group.id": f"{topic_prefix}client"}  # required, but never joined
         self._consumer_config = _CONSUMER | group | config | _READ_ONLY
-        self._connection: Producer | None = Producer(_PRODUCER | config)
+        config["error_cb"] = partial(_tell, self._witness, config.get("error_cb"))
+        self._connection: Producer | None = create(Producer, _PRODUCER | config, ClientError)
         self._inbox = Inbox(max_buffered)
         self._listener: Listener | None = None
         self._found: set[str] = set()
@@ -291,11 +311,20 @@ class Client:
         name = self._topics[topic]
         problem = f"cannot reach Kafka at {self._servers}"
         deadline = min(deadline, time.monotonic() + self._connect_timeout)
+        self._producer.poll(0)
+        self._witness.refusal = None  # it may be from long ago
         while left := _left(deadline):
             try:
                 found = self._producer.list_topics(name, min(left, 2)).topics[name]
             except KafkaException:
+                self._producer.poll(0)
+                # Asking the brokers takes time, which a caller with a short deadline lacks.
+                ask = _left(deadline) > 2
+                if refusal := self._witness.investigate() if ask else self._witness.refusal:
+                    raise ClientError(refusal) from None
                 continue
+            if found.error and found.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise ClientError(f"this Kafka user has no ACL for topic {name}")
             if found.partitions and all(one.leader >= 0 for one in found.partitions.values()):
                 self._found.add(topic)
                 return list(found.partitions)
@@ -314,7 +343,7 @@ class Client:
             raise ClientError("the client is closed")
         name = self._topics["recommendations"]
         ends = [TopicPartition(name, n) for n in self._await_topic("recommendations", deadline)]
-        consumer = Consumer(self._consumer_config)
+        consumer = create(Consumer, self._consumer_config, ClientError)
         try:
             for end in ends:
                 end.offset = consumer.get_watermark_offsets(end, max(_left(deadline), 0.01))[1]
@@ -328,6 +357,12 @@ class Client:
                 self._listener = listener
                 return
         consumer.close()
+
+
+def _tell(witness: Witness, their_callback: Any, error: KafkaError) -> None:
+    witness.hear(error)
+    if their_callback:
+        their_callback(error)
 
 
 def _record(topic: str, /, **fields: Any) -> _Record:

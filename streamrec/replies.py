@@ -138,6 +138,8 @@ class Listener(threading.Thread):
                 if time.monotonic() > next_check:
                     self._follow_new_partitions()
                     next_check = time.monotonic() + _PARTITION_CHECK_SECONDS
+        except KafkaException as error:
+            self._inbox.end(f"cannot read {self._topic}: {error.args[0].str()}")
         except Exception as error:
             self._inbox.end(f"cannot read {self._topic}: {error}")
         finally:

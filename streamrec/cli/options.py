@@ -70,7 +70,8 @@ def with_settings(kind: type[Connection], needs_brokers: bool = True) -> Callabl
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
             given = {field.name: arguments.pop(field.name) for field in fields(kind)}
-            settings = kind(**given | {"kafka_property": tuple(given["kafka_property"] or ())})
+            given["kafka_property"] = tuple(given["kafka_property"] or ())
+            settings = kind(**given)
             if needs_brokers and not settings.bootstrap_servers:
                 raise UserError("--bootstrap-servers is missing; `streamrec broker` starts one")
             if settings.bootstrap_servers:

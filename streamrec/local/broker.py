@@ -8,7 +8,7 @@ import socket
 import time
 import uuid
 from base64 import urlsafe_b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -54,16 +54,31 @@ class LocalKafka:
 
     `port` is the first node's; by default a free one. The data can be started again on any port.
     Three nodes keep three copies and need two in sync. Nodes are numbered from 0.
+    `listeners` maps the names of more listeners to their protocols, and `settings` go over ours.
+    The plaintext listener always stays, so with an authorizer make User:ANONYMOUS a super user.
     """
 
-    def __init__(self, data_dir: Path, port: int | None = None, nodes: int = 1) -> None:
+    def __init__(
+        self,
+        data_dir: Path,
+        port: int | None = None,
+        nodes: int = 1,
+        *,
+        listeners: Mapping[str, str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
         if nodes < 1:
             raise ValueError("a cluster needs at least one node")
         self.data_dir = Path(data_dir).expanduser().resolve()
         self.nodes = nodes
-        ports = _free_ports(2 * nodes, avoid=port)
+        self._protocols, self._overrides = dict(listeners or {}), dict(settings or {})
+        ports = _free_ports((2 + len(self._protocols)) * nodes, avoid=port)
         self._ports = [port or ports[0], *ports[1:nodes]]
-        self._controller_ports = ports[nodes:]
+        self._controller_ports = ports[nodes : 2 * nodes]
+        self._listener_ports = {
+            name: ports[number * nodes : (number + 1) * nodes]
+            for number, name in enumerate(self._protocols, 2)
+        }
         self._running: dict[int, Tethered] = {}
         self._held = ExitStack()
         self._java: list[str] = []
@@ -71,6 +86,10 @@ class LocalKafka:
     @property
     def bootstrap_servers(self) -> str:
         return ",".join(f"{HOST}:{port}" for port in self._ports)
+
+    def servers(self, listener: str) -> str:
+        """The bootstrap address of one of `listeners`."""
+        return ",".join(f"{HOST}:{port}" for port in self._listener_ports[listener])
 
     @property
     def pids(self) -> list[int]:
@@ -163,12 +182,15 @@ class LocalKafka:
     def _settings(self, node: int) -> dict[str, Any]:
         copies = min(self.nodes, 3)
         in_sync = copies // 2 + 1
-        address = f"PLAINTEXT://{HOST}:{self._ports[node]}"
+        listeners = {"PLAINTEXT": self._ports, **self._listener_ports}
+        address = ",".join(f"{name}://{HOST}:{ports[node]}" for name, ports in listeners.items())
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **self._protocols}
         voters = (f"{number}@{HOST}:{port}" for number, port in enumerate(self._controller_ports))
         return _SETTINGS | {
             "node.id": node,
             "listeners": f"{address},CONTROLLER://{HOST}:{self._controller_ports[node]}",
             "advertised.listeners": address,
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             # A static quorum keeps addresses out of the data, so the ports may change.
             "controller.quorum.voters": ",".join(voters),
             "default.replication.factor": copies,
@@ -178,6 +200,7 @@ class LocalKafka:
             "transaction.state.log.min.isr": in_sync,
             "controlled.shutdown.enable": str(self.nodes > 1).lower(),
             "broker.session.timeout.ms": 3000 if self.nodes > 1 else 9000,
+            **self._overrides,
         }
 
     def _prepare(self, cluster_id: str) -> None:

@@ -12,7 +12,9 @@ from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from streamrec import security
 from streamrec.errors import UserError
+from streamrec.refusals import Witness, create
 from streamrec.settings import Connection
+from streamrec.stream import permissions
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +44,40 @@ def warn(error: KafkaError, doing: str) -> None:
         log.warning("%s: %s; retrying", doing, error.str())
 
 
-def _config(connection: Connection, tuning: dict[str, Any], required: dict[str, Any]) -> Any:
-    def on_error(error: KafkaError) -> None:
-        if error.code() in _CUT_OFF:
-            warn(error, unreachable(connection))
+class _Admin(AdminClient):
+    witness: Witness
 
-    return {
+
+class _TransactionalProducer(Producer):
+    transactional_id: str
+
+    def init_transactions(self, timeout: float = -1) -> None:
+        try:
+            super().init_transactions(timeout)
+        except KafkaException as error:  # it does not say which id
+            if error.args[0].code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+                raise permissions.denied(
+                    "Write", "transactional id", self.transactional_id
+                ) from None
+            raise
+
+
+def _make(
+    kind: Any, connection: Connection, tuning: dict[str, Any], required: dict[str, Any]
+) -> Any:
+    """The user's properties go over `tuning`, and under `required`."""
+    given = user_properties(connection)
+    witness = Witness(connection.bootstrap_servers, given)
+
+    def on_error(error: KafkaError) -> None:
+        if refusal := witness.hear(error):
+            if kind is not _Admin:  # `cluster` raises it
+                warn(KafkaError(error.code(), refusal), "refused")
+        elif error.code() in _CUT_OFF and kind is not _Admin:
+            cause = security.redact(error.str(), given)
+            warn(KafkaError(error.code(), cause), unreachable(connection))
+
+    config = {
         "client.id": "streamrec",
         "log_level": 0,
         "error_cb": on_error,
@@ -58,17 +88,14 @@ def _config(connection: Connection, tuning: dict[str, Any], required: dict[str, 
         "retry.backoff.ms": 2,
         "retry.backoff.max.ms": 250,
         **tuning,
-        **user_properties(connection),
+        **given,
         "bootstrap.servers": connection.bootstrap_servers,
         **required,
     }
-
-
-def _make(kind: Any, config: dict[str, Any]) -> Any:
-    try:
-        return kind(config)
-    except KafkaException as error:
-        raise UserError(f"--kafka-config: {error.args[0].str()}") from None
+    client = create(kind, config, UserError)
+    if kind is _Admin:
+        client.witness = witness
+    return client
 
 
 def within(seconds: float, call: Callable[[], None]) -> None:
@@ -100,15 +127,29 @@ def unreachable(connection: Connection) -> str:
 
 
 def admin(connection: Connection) -> AdminClient:
-    return _make(AdminClient, _config(connection, {}, {"allow.auto.create.topics": False}))
+    return _make(_Admin, connection, {}, {"allow.auto.create.topics": False})
 
 
 def cluster(connection: Connection, client: AdminClient, timeout: float = 10) -> ClusterMetadata:
-    """The brokers and topics. Raises Unreachable if there is no answer in time."""
-    try:
-        return client.list_topics(timeout=timeout)
-    except KafkaException as error:
-        raise Unreachable(f"{unreachable(connection)}: {error.args[0].str()}") from None
+    """The brokers and topics, by a client from `admin`.
+
+    Raises Unreachable if there is no answer in time, and a plain UserError, which is not worth
+    retrying, if a broker refuses the password, the certificate or the protocol.
+    """
+    assert isinstance(client, _Admin)
+    client.poll(0)
+    client.witness.refusal = None  # it may be from long ago
+    # The first wait is short so that a refusal is reported soon.
+    for wait in (min(1, timeout / 2), timeout - min(1, timeout / 2)):
+        try:
+            return client.list_topics(timeout=wait)
+        except KafkaException as error:
+            cause = error.args[0].str()
+        while client.poll(0):
+            pass
+        if refusal := client.witness.investigate():
+            raise UserError(refusal)
+    raise Unreachable(f"{unreachable(connection)}: {cause}")
 
 
 def producer(connection: Connection, required: dict[str, Any] | None = None) -> Producer:
@@ -120,7 +161,11 @@ def producer(connection: Connection, required: dict[str, Any] | None = None) -> 
         "delivery.report.only.error": True,
     }
     required = {"enable.idempotence": True, **(required or {})}
-    return _make(Producer, _config(connection, tuning, required))
+    if "transactional.id" not in required:
+        return _make(Producer, connection, tuning, required)
+    client = _make(_TransactionalProducer, connection, tuning, required)
+    client.transactional_id = required["transactional.id"]
+    return client
 
 
 def consumer(
@@ -141,7 +186,7 @@ def consumer(
         "enable.partition.eof": True,
         **(required or {}),
     }
-    return _make(Consumer, _config(connection, tuning, required))
+    return _make(Consumer, connection, tuning, required)
 
 
 def group_member(session_timeout: float) -> dict[str, Any]:
