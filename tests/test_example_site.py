@@ -59,7 +59,8 @@ def test_the_site_reports_what_was_seen_and_clicked_and_outlives_the_service(sit
         browser.get(address)
         assert texts(browser, "h2") == ["The editors' picks"]
         eventually(lambda: ([1], PICKS[:1], "editors") in seen())
-        assert {v["deadline_ms"] for v in site.values("page-visit") if v["user_id"]} == {1200}
+        visits = eventually(lambda: [v for v in site.values("page-visit") if v["user_id"]])
+        assert {visit["deadline_ms"] for visit in visits} == {1200}
 
         cookie, event = f"reader={'0' * 32}", {"visit_id": "v", "article_id": "derby", "slot": 1}
         assert request(address, "/click", json.dumps(event))[0] == 403

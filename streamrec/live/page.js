@@ -5,7 +5,6 @@ import { count, counted, duration, element, find, percent, setText, story, updat
 
 const SILENT_AFTER = 15; // seconds; even an idle learner writes every 2
 const buttons = [...document.querySelectorAll("nav button")];
-const colours = new Map(); // by policy, so that a line keeps its colour when another overtakes it
 let shown = null;
 let heardAt = null;
 let reader = null;
@@ -21,13 +20,6 @@ function setStatus(status, word, notice = "") {
   find("#notice").hidden = !notice;
 }
 
-function colourOf(name, names) {
-  for (const known of colours.keys()) if (!names.includes(known)) colours.delete(known);
-  const taken = [...colours.values()];
-  if (!colours.has(name)) colours.set(name, names.map((_, n) => `c${n}`).find((c) => !taken.includes(c)));
-  return colours.get(name);
-}
-
 const figure = (colour, value, name) =>
   element("p", "", element("b", colour, value), element("span", "", name));
 
@@ -41,10 +33,11 @@ function showCharts({ chart, now, control }) {
     draw(find(`#${id} .chart`), chart, now, lines, options);
   };
 
-  const names = chart.policies.map((policy) => policy.name);
-  const policies = chart.policies
-    .map(({ name, rates }) => ({ name, values: rates, colour: name === control ? "control" : colourOf(name, names) }))
-    .sort((a, b) => a.colour.localeCompare(b.colour));
+  // The bandit first, the control last and the rest by name, so that a line keeps its colour.
+  const rank = ({ name }) => (name === control) - name.startsWith("linucb");
+  const policies = [...chart.policies]
+    .sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name))
+    .map(({ name, rates }, place) => ({ name, values: rates, colour: name === control ? "control" : `c${place}` }));
   const [first, last] = [policies[0], policies.at(-1)];
   const compared = first !== last && last.name === control && latest(first) && latest(last);
   const lift = compared ? [figure("", `${(latest(first) / latest(last)).toFixed(1)}×`, "the control")] : [];

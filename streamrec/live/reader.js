@@ -14,7 +14,7 @@ function beNew() {
 function show(slate) {
   const rows = slate.items.map((item) => {
     const fresh = lastSlate.length && !lastSlate.includes(item.article_id);
-    const notes = [`score ${percent(item.score)}`, item.reason !== "ranked" && item.reason, fresh && "new to your slate"];
+    const notes = [item.reason === "ranked" ? `score ${percent(item.score)}` : item.reason, fresh && "new to your slate"];
     const button = element("button", "", story({ ...item, url: null }, ...notes));
     button.addEventListener("click", () => visit(item, slate.visit_id));
     return element("li", fresh ? "fresh" : "", button);
