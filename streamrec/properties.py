@@ -89,7 +89,7 @@ def secret(value: str | None, file: Path | None, flag: str) -> str | None:
         value = read(Path(file), flag, show_path=False)  # it may be the secret, misplaced
     elif not value:
         return None
-    if not (value := value.rstrip("\r\n")):
+    if not (value := re.sub(r"[\r\n]\s*\Z", "", value)):
         raise UserError(f"{flag} is empty")
     if _NOT_TEXT.search(value):
         raise UserError(f"{flag} is not UTF-8 text")

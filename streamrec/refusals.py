@@ -65,8 +65,10 @@ class Witness:
         if "not valid in current SASL state" in text:
             return self._mismatch(security.protocol(given).removeprefix("SASL_"))
         if mechanism in security.PASSWORD_MECHANISMS:
-            user = given.get("sasl.username")
-            return f"{kafka} refused the password of {user!r}, or has no such {mechanism} user"
+            user, password = given.get("sasl.username"), str(given.get("sasl.password"))
+            cause = f"{kafka} refused the password of {user!r}, or has no such {mechanism} user"
+            padded = password != password.strip(" \t\"'")
+            return cause + "; spaces or quotes around a password count as part of it" * padded
         return f"{kafka} refused the login: {text}"
 
     def investigate(self) -> str | None:

@@ -93,7 +93,7 @@ def test_every_role_works_over_scram_with_only_the_listed_acls(broker, scram, ca
     provision(broker, scram)
     site = replace(scram, sasl_username="site")
     with (
-        Service(replace(scram, kafka_property=["debug=security,conf"])) as service,
+        Service(scram) as service,
         Client(site.bootstrap_servers, site.topic_prefix, security=site) as client,
     ):
         ready(service)
@@ -104,13 +104,13 @@ def test_every_role_works_over_scram_with_only_the_listed_acls(broker, scram, ca
         deployment = Deployment(scram)
         eventually(lambda: deployment.state()[1].head.clicks == 1)
         assert deployment.catalog().entries["a1"].title == "Ferry strike ends"
-        admin = clients.admin(scram)
+        admin = clients.admin(replace(scram, kafka_property=["debug=all"]))
         for role, inputs in ROLE_INPUTS.items():
             assert lag.backlog(scram, admin, role, inputs[0]) is not None
         assert deployment.erase("ann", 60)
         assert deployment.queued_erasures() == set()
-    del service
-    gc.collect()  # or its clients would go on logging through other tests
+    del admin
+    gc.collect()  # or it would go on logging through other tests
     printed = capfd.readouterr().err
     assert "SCRAM-SHA-512" in printed  # librdkafka's debug log is there,
     assert "Authenticated as streamrec" in caplog.text  # and so is that of Faust's client
@@ -178,9 +178,9 @@ def test_a_refusal_is_named_and_not_retried(
 
 
 def test_the_client_names_a_wrong_password_and_a_missing_acl(scram):
-    wrong = replace(scram, sasl_password_file=None, sasl_password="not-the-password")
+    wrong = replace(scram, sasl_password_file=None, sasl_password=f"{PASSWORD} ")
     for security, cause in (
-        (wrong, "refused the password of 'streamrec'"),
+        (wrong, "refused the password of 'streamrec'.*spaces or quotes"),
         (Security(), "speaks SASL_SSL"),
         (scram, f"no ACL for topic {scram.topic('click')}"),
     ):

@@ -134,7 +134,7 @@ def test_a_flag_beats_a_property_which_beats_the_file(tmp_path):
 
 
 def test_commands_and_the_client_read_the_same_variables(monkeypatch, capfd, tmp_path, nobody):
-    (tmp_path / "password").write_bytes(b" two words \r\n")
+    (tmp_path / "password").write_bytes(b" two words \r\n  \r\n")
     for name, value in {
         "SECURITY_PROTOCOL": "SASL_SSL",
         "SASL_MECHANISM": "PLAIN",
