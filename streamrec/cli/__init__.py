@@ -14,6 +14,8 @@ COMMANDS = {
     "demo": "demo",
     "broker": "broker",
     "run": "run",
+    "topics": "topics",
+    "simulate": "simulate",
     "replay": "replay",
     "inspect": "inspect",
     "validate": "validate",
