@@ -81,7 +81,7 @@ class Desk:
         compact(self.topics["bandit-state"], records)
         for record in records:
             self.ranker.snapshot.apply(*record)
-        return [answer for answer, _ in effects.answers]
+        return effects.recommendations()
 
     def visit(self, user_id=None, **fields):
         [answer] = self.send(Visit(f"v{next(self.numbers)}", user_id, **fields))

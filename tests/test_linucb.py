@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamrec.bandit import counters, linucb
+from streamrec.bandit import counters, features, linucb
 from streamrec.bandit.scorer import BARRED, ELIGIBLE, EXPLORED, LAST_RESORT, PINNED, Rules, Scorer
 
 RIDGE = 3.0
@@ -33,7 +33,7 @@ def learn(ids, x, z, weight, reward, chunks=3):
 
 
 def posterior(sums, articles, start, precision):
-    rows = sums.articles.rows(map(str, range(articles)))
+    rows = sums.articles.rows([*map(str, range(articles))])
     shared = linucb.solve_shared(sums.evidence(), start, precision)
     return linucb.solve(sums.articles.values[rows], RIDGE, *shared)
 
@@ -140,6 +140,36 @@ def plain_slate(scores, standing, count, pins, sections, twins, cap):
     return slate
 
 
+def random_pairs(rng, visits, articles):
+    shape = visits, articles
+    return features.Pairs(
+        similarity=rng.normal(size=shape).astype(np.float32),
+        shares=rng.random((visits, 5), np.float32),
+        read=rng.random(shape) < 0.2,
+        showings=rng.integers(4, size=shape, dtype=np.uint8),
+        lately=rng.random(shape, np.float32),
+        on_article=rng.random(visits) < 0.5,
+        sections=rng.integers(5, size=articles, dtype=np.int32),
+        fresh=rng.random(articles, np.float32),
+        lift=rng.random(articles, np.float32),
+    )
+
+
+def plain_pair_columns(pairs, b):
+    similarity, shown = pairs.similarity[b].astype(float), pairs.showings[b].astype(float) ** 0.5
+    columns = {
+        "similarity": similarity,
+        "similarity_squared": similarity.clip(0) ** 2,
+        "section_share": pairs.shares[b][pairs.sections],
+        "shown_before": shown,
+        "shown_lately": pairs.lately[b],
+        "read_before": pairs.read[b],
+        "fresh_on_article_page": pairs.fresh * pairs.on_article[b],
+        "shown_by_lift": shown * pairs.lift,
+    }
+    return np.column_stack([columns[feature.name] for feature in features.PAIR])
+
+
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 2**32),
@@ -153,13 +183,13 @@ def test_the_fast_path_chooses_the_same_slates_as_plain_float64(
     seed, articles, hybrid, alpha, cap, rows
 ):
     rng, visits = np.random.default_rng(seed), 6
-    fixed, paired = (3, 2) if hybrid else (0, 0)
+    fixed, paired = (3, len(features.PAIR)) if hybrid else (0, 0)
     shared = fixed + paired
     sums = learn(*history(rng, articles, 4, shared, rows))
     solved = posterior(sums, articles, rng.normal(size=shared), np.ones(shared))
     own = rng.normal(size=(articles, fixed))
     x = np.column_stack([np.ones(visits), rng.normal(size=(visits, 3))]).astype(np.float32)
-    pairs = rng.normal(size=(visits, paired, articles)).astype(np.float32)
+    pairs = random_pairs(rng, visits, articles)
     standing = rng.choice([BARRED, LAST_RESORT, ELIGIBLE], (visits, articles)).astype(np.uint8)
     counts, sections = rng.integers(1, 30, visits), rng.integers(5, size=articles).astype(np.int32)
     pins = np.full((visits, 4), -1, np.int32)
@@ -171,7 +201,10 @@ def test_the_fast_path_chooses_the_same_slates_as_plain_float64(
     slots = Scorer(solved, own, alpha).choose(x, pairs, standing, counts, pins, counts, rules)
 
     for b in range(visits):
-        mean, deviation = solved.score(x[b].astype(float), np.hstack([own, pairs[b].T]))
+        z = np.hstack([own, plain_pair_columns(pairs, b)])
+        logged = features.shared_features(own, pairs, np.full(articles, b), np.arange(articles))
+        np.testing.assert_allclose(logged, z, atol=1e-5)
+        mean, deviation = solved.score(x[b].astype(float), z[:, :shared])
         scores, mine = mean + alpha * deviation, slots.visit == b
         slate = plain_slate(scores, standing[b], counts[b], pins[b], sections, twins, cap)
         assert slots.article[mine].tolist() == slate
@@ -184,7 +217,7 @@ def draw_slates(articles, visits, count, explore, pins=()):
     rules = Rules(np.zeros(articles, np.int32), np.zeros(articles + 1, np.int32), explore=explore)
     return Scorer(solved, np.zeros((articles, 0)), 1).choose(
         np.ones((visits, 2), np.float32),
-        np.zeros((visits, 0, articles), np.float32),
+        None,
         np.full((visits, articles), ELIGIBLE, np.uint8),
         np.full(visits, count),
         np.tile(np.array(pins, np.int32), (visits, 1)),

@@ -28,7 +28,9 @@ def test_the_newest_fifty_reads_make_the_user_vector():
     desk.publish("like-first", vector=AXES[0])
     desk.publish("like-last", vector=AXES[1])
     context = desk.ranker.picker.pool(desk.now).context([desk.readers.reader("u")], [False])
-    found = dict(zip(desk.ranker.picker.shelf(desk.now).ids, context.similarity[0], strict=True))
+    found = dict(
+        zip(desk.ranker.picker.shelf(desk.now).ids, context.pairs.similarity[0], strict=True)
+    )
     assert found == pytest.approx({"like-first": 0, "like-last": 1}, abs=1e-3)
 
 

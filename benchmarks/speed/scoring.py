@@ -26,7 +26,7 @@ def measure() -> dict[str, float]:
         size = len(batch)
         return scorer.choose(
             batch.astype(np.float32),
-            np.zeros((size, 0, ARTICLES), np.float32),
+            None,
             np.full((size, ARTICLES), ELIGIBLE, np.uint8),
             np.full(size, SLOTS),
             np.zeros((0, 0), np.int32),

@@ -71,7 +71,7 @@ class Rig:
         self.ranker_seconds += time.process_time() - start
 
         self.visits += self.batch
-        self._answers = [answer for answer, _ in effects.answers]
+        self._answers = effects.recommendations()
         self._outcomes += [record[1] for record in written if record[0] == "outcomes"]
         if self.now - self._learned_at >= self.settings.learn_interval:
             start = time.process_time()

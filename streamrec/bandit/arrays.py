@@ -1,6 +1,8 @@
 """Array helpers shared by the bandit and the ranking code."""
 
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,12 +13,18 @@ Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+# numba checks a cached kernel against its own file alone, but finds it by name. With this in the
+# name, a kernel may also call those of this package.
+_STAMP = zlib.crc32(b"".join(f.read_bytes() for f in sorted(Path(__file__).parent.glob("*.py"))))
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function on first use, and cache it on disk.
 
-    The cache is checked against the function's own file alone, so a kernel must call no kernel
-    and read no constant from another file. Sums may be reordered, which lets loops use SIMD.
+    It may use kernels and constants of its own file and of this package, and no others. Sums may
+    be reordered, which lets loops use SIMD.
     """
+    function.__qualname__ += f"_{_STAMP:x}"
     options = {"cache": True, "nogil": True, "error_model": "numpy"}
     return cast(_Function, numba.njit(fastmath={"reassoc", "contract", "nsz"}, **options)(function))
 
@@ -30,6 +38,11 @@ def grown(array: Array, rows: int) -> Array:
     return larger
 
 
+def distinct(rows: Array) -> Array:
+    """What np.unique gives for row numbers, with no sort."""
+    return np.flatnonzero(np.bincount(rows))
+
+
 class Table:
     """A float64 array of one shape for each article id. New ones are zero."""
 
@@ -39,10 +52,13 @@ class Table:
         self.id_of: dict[int, str] = {}
         self._free: list[int] = []
 
-    def rows(self, ids: Iterable[str]) -> Array:
+    def rows(self, ids: Sequence[str]) -> Array:
         """The rows of these ids, adding those that are new. This may replace `values`."""
         row_of = self.row_of
-        return np.array([row_of[i] if i in row_of else self._add(i) for i in ids], np.int64)
+        try:
+            return np.fromiter(map(row_of.__getitem__, ids), np.int64, len(ids))
+        except KeyError:
+            return np.array([row_of[i] if i in row_of else self._add(i) for i in ids], np.int64)
 
     def _add(self, article_id: str) -> int:
         row = self._free.pop() if self._free else len(self.row_of)

@@ -46,6 +46,7 @@ PAIR = (
     Feature("fresh_on_article_page", 0.0),
     Feature("shown_by_lift", -0.15),  # a favourite has more to lose from being passed over
 )
+PAIR_WIDTH = len(PAIR)
 SHARED = ARTICLE + SLOT + PAIR
 NAMES = [feature.name for feature in SHARED]
 START = np.array([feature.start for feature in SHARED])
@@ -142,52 +143,90 @@ class Acquaintance(NamedTuple):
     section_reads: Array  # (b, sections) float32; column 0 has the reads in none of them
     read: Array  # (b, n) bool
     showings: Array  # (b, n) uint8
-    since: Array  # (b, n) float32: seconds from the last showing
+    lately: Array  # (b, n) float32: `recency` of the last showing, or 0
 
 
-def pair_features(
+class Pairs(NamedTuple):
+    """What the PAIR columns of b readers and n articles are made from.
+
+    The columns are computed where they are used, since all of them would not fit in the cache.
+    """
+
+    similarity: Array  # (b, n) float32: NRMS's score
+    shares: Array  # (b, sections) float32
+    read: Array
+    showings: Array
+    lately: Array
+    on_article: Array  # (b,) bool
+    sections: Array  # (n,) int32
+    fresh: Array  # (n,) float32
+    lift: Array  # (n,) float32
+
+
+def pairs_of(
     similarity: Array, articles: Array, sections: Array, past: Acquaintance, on_article: Array
-) -> Array:
-    """Columns (b, PAIR, n). `articles` is the articles' columns, and `on_article` is (b,) bool."""
-    pairs = np.empty((len(similarity), len(PAIR), similarity.shape[1]), np.float32)
+) -> Pairs:
+    """`articles` is the articles' columns of z."""
     shares = np.sqrt(past.section_reads / (past.section_reads.sum(axis=1, keepdims=True) + 5))
     shares[:, 0] = 0
     fresh = articles[:, _FRESH].astype(np.float32)
     lift = np.exp(articles[:, _LIFT]).astype(np.float32)
-    _pair_features(similarity, fresh, lift, sections, shares, *past[1:], on_article, pairs)
-    return pairs
+    return Pairs(similarity, shares, *past[1:], on_article, sections, fresh, lift)
 
 
 @kernel
-def _pair_features(
+def recency(seconds: int) -> np.float32:
+    return np.exp2(np.float32(seconds) / np.float32(-1800))
+
+
+@kernel
+def pair_columns(
+    similarity: np.float32,
+    share: np.float32,
+    read: bool,
+    showings: np.uint8,
+    lately: np.float32,
+    on_article: bool,
+    fresh: np.float32,
+    lift: np.float32,
+) -> tuple[np.float32, ...]:
+    """PAIR, for one reader and one article. It has no branch, so a loop over it becomes SIMD."""
+    shown = np.sqrt(np.float32(showings))
+    squared = max(similarity, np.float32(0)) * similarity
+    fresh_here = np.float32(on_article) * fresh
+    return similarity, squared, share, shown, lately, np.float32(read), fresh_here, shown * lift
+
+
+def shared_features(fixed: Array, pairs: Pairs, readers: Array, columns: Array) -> Array:
+    """z for these pairs of a reader and an article. `fixed` has the columns before PAIR."""
+    return _shared_features(fixed, readers, columns, *pairs)
+
+
+@kernel
+def _shared_features(
+    fixed: Array,
+    readers: Array,
+    columns: Array,
     similarity: Array,
-    fresh: Array,
-    lift: Array,
-    sections: Array,
     shares: Array,
     read: Array,
     showings: Array,
-    since: Array,
+    lately: Array,
     on_article: Array,
-    pairs: Array,
-) -> None:
-    # One short loop for each column, because only such loops are turned into SIMD.
-    size, zero = len(sections), np.float32(0)
-    for b in range(len(pairs)):
-        for a in range(size):
-            pairs[b, 0, a] = similarity[b, a]
-        for a in range(size):
-            pairs[b, 1, a] = max(similarity[b, a], zero) * similarity[b, a]
-        for a in range(size):
-            pairs[b, 2, a] = shares[b, np.uint32(sections[a])]
-        for a in range(size):
-            pairs[b, 3, a] = np.sqrt(np.float32(showings[b, a]))
-        for a in range(size):
-            pairs[b, 4, a] = np.exp2(since[b, a] / np.float32(-1800)) if showings[b, a] else zero
-        for a in range(size):
-            pairs[b, 5, a] = read[b, a]
-        factor = np.float32(on_article[b])
-        for a in range(size):
-            pairs[b, 6, a] = factor * fresh[a]
-        for a in range(size):
-            pairs[b, 7, a] = np.sqrt(np.float32(showings[b, a])) * lift[a]
+    sections: Array,
+    fresh: Array,
+    lift: Array,
+) -> Array:
+    start = fixed.shape[1]
+    z = np.empty((len(readers), start + PAIR_WIDTH))
+    for n in range(len(readers)):
+        b, a = readers[n], columns[n]
+        past = read[b, a], showings[b, a], lately[b, a]
+        pair = pair_columns(
+            similarity[b, a], shares[b, sections[a]], *past, on_article[b], fresh[a], lift[a]
+        )
+        for i in range(start):
+            z[n, i] = fixed[a, i]
+        for i in range(PAIR_WIDTH):
+            z[n, start + i] = pair[i]
+    return z

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamrec.bandit.arrays import Array, Table, kernel
+from streamrec.bandit.arrays import Array, Table, distinct, kernel
 
 # The running total of the articles' terms is summed afresh this often, so rounding cannot build up.
 _RESUM_EVERY = 2000
@@ -40,14 +40,10 @@ class Sums:
         Returns the articles that changed.
         """
         rows = self.articles.rows(article_ids)
-        changed = np.unique(rows)
+        changed = distinct(rows)
         before = self._terms(changed)
-        terms = np.empty((len(rows), self.articles.values.shape[2]))
-        terms[:, : x.shape[1]], terms[:, x.shape[1] : -1], terms[:, -1] = x, z, reward
-        x, z = terms[:, : x.shape[1]].copy(), terms[:, x.shape[1] : -1].copy()
-        terms[:, :-1] *= np.asarray(weight)[:, None]
-        _add_outer_products(self.articles.values, rows, x, terms)
-        self.totals += z.T @ terms[:, x.shape[1] :]
+        table = self.articles.values
+        _add_rows(table, self.totals, rows, x, z, np.asarray(weight), np.asarray(reward))
         self._updates += 1
         if self._explained is not None and self._updates % _RESUM_EVERY:
             self._explained += self._terms(changed) - before
@@ -120,13 +116,27 @@ def solve(sums: Array, ridge: float, beta: Array, root: Array) -> Posterior:
 
 
 @kernel
-def _add_outer_products(sums: Array, rows: Array, x: Array, terms: Array) -> None:
+def _add_rows(
+    sums: Array, totals: Array, rows: Array, x: Array, z: Array, weight: Array, reward: Array
+) -> None:
+    own, shared = x.shape[1], z.shape[1]
+    terms, added = np.empty(own + shared + 1), np.zeros_like(totals)
+    shared_terms = terms[own:]
     for n in range(len(rows)):
-        row = rows[n]
-        for i in range(x.shape[1]):
+        for j in range(own):
+            terms[j] = weight[n] * x[n, j]
+        for j in range(shared):
+            shared_terms[j] = weight[n] * z[n, j]
+        terms[-1] = reward[n]
+        for i in range(own):
             factor = x[n, i]
-            for j in range(terms.shape[1]):
-                sums[row, i, j] += factor * terms[n, j]
+            for j in range(len(terms)):
+                sums[rows[n], i, j] += factor * terms[j]
+        for i in range(shared):
+            factor = z[n, i]
+            for j in range(shared + 1):
+                added[i, j] += factor * shared_terms[j]
+    totals += added
 
 
 @kernel

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.bandit.arrays import Array, kernel
+from streamrec.bandit.features import PAIR_WIDTH, Pairs, pair_columns
 from streamrec.bandit.linucb import Posterior
 
 BARRED, LAST_RESORT, ELIGIBLE = 0, 1, 2  # an article's standing for one visit
@@ -21,6 +22,10 @@ REASONS = ("ranked", "explored", "pinned")
 
 _BLOCK = 64
 _GONE = np.int32(-(2**31))
+_NO_PAIRS = Pairs(
+    *(np.zeros((0, 0), kind) for kind in (np.float32, np.float32, np.bool_, np.uint8, np.float32)),
+    *(np.zeros(0, kind) for kind in (np.bool_, np.int32, np.float32, np.float32)),
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class Scorer:
     def choose(
         self,
         x: Array,
-        pairs: Array,
+        pairs: Pairs | None,
         standing: Array,
         counts: Array,
         pins: Array,
@@ -88,8 +93,8 @@ class Scorer:
     ) -> Slots:
         """Fill a slate for each of b visits. Equal scores go to the earlier article.
 
-        x is (b, d) and pairs (b, pair features, n), both float32. standing is (b, n) uint8. counts
-        and seeds are (b,) int64. pins is (b, any) int32: the article pinned to each slot, or -1.
+        x is (b, d) float32. Only a hybrid needs pairs. standing is (b, n) uint8. counts and seeds
+        are (b,) int64. pins is (b, any) int32: the article pinned to each slot, or -1.
         """
         whole = np.empty((4, int(counts.sum())), np.int64)
         real = np.empty((3, whole.shape[1]))
@@ -97,7 +102,7 @@ class Scorer:
             x @ self._theta,
             _triangles(x) @ self._inverse,
             x,
-            pairs,
+            *(pairs or _NO_PAIRS),
             standing,
             counts,
             pins,
@@ -138,7 +143,15 @@ def _choose(
     own_mean: Array,
     own_variance: Array,
     x: Array,
-    pairs: Array,
+    similarity: Array,
+    shares: Array,
+    read: Array,
+    showings: Array,
+    lately: Array,
+    on_article: Array,
+    share_columns: Array,
+    fresh: Array,
+    lift: Array,
     standing: Array,
     counts: Array,
     pins: Array,
@@ -163,21 +176,20 @@ def _choose(
     size, shared = centre.shape
     blocks = (size + _BLOCK - 1) // _BLOCK
     zero = np.float32(0)
-    mean = np.empty(size, np.float32)
-    reach = np.zeros(size, np.float32)
-    value = np.empty(size, np.float32)  # the score, or until `exact` an upper bound on it
-    bits = value.view(np.int32)
-    exact = np.empty(size, np.bool_)
-    state = np.empty(size, np.uint8)
-    # Keys are integers in the values' order, because only an integer maximum is turned into SIMD.
+    # An article's key is its score, or a bound on it until it is exact, or _GONE if it is out.
     keys = np.full(blocks * _BLOCK, _GONE, np.int32)
     best_keys = np.empty(blocks, np.int32)
+    # These hold the number of the visit for which it is so, and thus need no clearing.
+    barred_for, exact_for = np.full(size, -1, np.int32), np.full(size, -1, np.int32)
+    mean, bonus = np.empty(size, np.float32), np.empty(size, np.float32)  # once exact
+    share = np.empty(size, np.float32)
     used = np.zeros(sections.max() + 1 if size else 1, np.int64)
     v = np.empty(shared, np.float32)
-    left = np.zeros(1, np.int64)  # how many articles are ELIGIBLE
+    left = np.zeros(1, np.int64)  # how many articles have a key
 
-    def key_of(a: int) -> np.int32:
-        return np.int32(bits[a] ^ ((bits[a] >> 31) & 0x7FFFFFFF))
+    def pair_of(b: int, a: int, here: bool) -> tuple[np.float32, ...]:
+        past = read[b, a], showings[b, a], lately[b, a]
+        return pair_columns(similarity[b, a], share[a], *past, here, fresh[a], lift[a])
 
     def update_block(block: int) -> None:
         best, first = _GONE, np.uint64(block * _BLOCK)
@@ -185,13 +197,28 @@ def _choose(
             best = max(best, keys[first + np.uint64(i)])
         best_keys[block] = best
 
-    def fill_keys() -> None:
-        eligible = np.int32(0)
-        for a in range(size):
-            key = key_of(a)
-            keys[a] = key if state[a] == ELIGIBLE else _GONE
-            eligible = np.int32(eligible + (state[a] == ELIGIBLE))
-        left[0] = eligible
+    def fill_keys(b: int, tier: np.uint8) -> None:
+        count = np.int32(0)
+        if shared:
+            spread, here = zero, on_article[b]
+            for i in range(1, x.shape[1]):
+                spread += x[b, i] * x[b, i]
+            spread = np.sqrt(spread)
+            for a in range(size):
+                pair, value = pair_of(b, a, here), base[a] + own_mean[b, a]
+                reach = centre_norm[a] + spread * lean_norm[a]  # the triangle inequality
+                for i in range(PAIR_WIDTH):
+                    value += pair_weights[i] * pair[i]
+                    reach += pair_norm[i] * abs(pair[i])
+                key = _key(value + alpha * np.sqrt(max(own_variance[b, a], zero) + reach * reach))
+                keys[a] = key if standing[b, a] == tier else _GONE
+                count = np.int32(count + (standing[b, a] == tier))
+        else:
+            for a in range(size):
+                key = _key(own_mean[b, a] + alpha * np.sqrt(max(own_variance[b, a], zero)))
+                keys[a] = key if standing[b, a] == tier else _GONE
+                count = np.int32(count + (standing[b, a] == tier))
+        left[0] = count
         for block in range(blocks):
             update_block(block)
 
@@ -206,67 +233,55 @@ def _choose(
         return block * _BLOCK + int(place)
 
     def make_exact(b: int, a: int) -> None:
-        for j in range(shared):
-            v[j] = centre[a, j]
-        for i in range(len(pair_weights)):
-            factor = pairs[b, i, a]
+        value, variance = base[a] + own_mean[b, a], max(own_variance[b, a], zero)
+        if shared:
+            pair = pair_of(b, a, on_article[b])
+            for i in range(PAIR_WIDTH):
+                value += pair_weights[i] * pair[i]
             for j in range(shared):
-                v[j] += factor * pair_root[i, j]
-        for i in range(lean.shape[1]):
-            factor = x[b, i + 1]
+                entry = centre[a, j]
+                for i in range(PAIR_WIDTH):
+                    entry += pair[i] * pair_root[i, j]
+                v[j] = entry
+            for i in range(lean.shape[1]):
+                factor = x[b, i + 1]
+                for j in range(shared):
+                    v[j] -= factor * lean[a, i, j]
             for j in range(shared):
-                v[j] -= factor * lean[a, i, j]
-        variance = max(own_variance[b, a], zero)
-        for j in range(shared):
-            variance += v[j] * v[j]
-        value[a] = mean[a] + alpha * np.sqrt(variance)
-        exact[a] = True
+                variance += v[j] * v[j]
+        mean[a], bonus[a], exact_for[a] = value, alpha * np.sqrt(variance), b
 
-    def bar(a: int) -> None:
-        if state[a] == ELIGIBLE:
+    def bar(b: int, a: int) -> None:
+        if keys[a] != _GONE:
             left[0] -= 1
             keys[a] = _GONE
             update_block(a // _BLOCK)
-        state[a] = BARRED
+        barred_for[a] = b
 
-    def take(a: int) -> None:
-        bar(a)
+    def take(b: int, a: int) -> None:
+        bar(b, a)
         for i in range(twin_starts[a], twin_starts[a + 1]):
-            bar(twins[i])
-        used[sections[a]] += 1
-        if sections[a] and used[sections[a]] == max_per_section:
-            for other in range(size):
-                if sections[other] == sections[a]:
-                    bar(other)
+            bar(b, twins[i])
+        if max_per_section and sections[a]:
+            used[sections[a]] += 1
+            if used[sections[a]] == max_per_section:
+                for other in range(size):
+                    if sections[other] == sections[a]:
+                        bar(b, other)
 
     filled = 0
     for b in range(len(x)):
-        for a in range(size):
-            mean[a] = base[a] + own_mean[b, a]
         if shared:
-            spread = zero
-            for i in range(1, x.shape[1]):
-                spread += x[b, i] * x[b, i]
-            spread = np.sqrt(spread)
             for a in range(size):
-                reach[a] = centre_norm[a] + spread * lean_norm[a]  # the triangle inequality
-        for i in range(len(pair_weights)):
-            weight, norm = pair_weights[i], pair_norm[i]
-            for a in range(size):
-                mean[a] += weight * pairs[b, i, a]
-                reach[a] += norm * abs(pairs[b, i, a])
-        for a in range(size):
-            variance = max(own_variance[b, a], zero) + reach[a] * reach[a]
-            value[a] = mean[a] + alpha * np.sqrt(variance)
-        for a in range(size):
-            state[a] = standing[b, a]
-        exact[:] = shared == 0
-        used[:] = 0
-        fill_keys()
+                share[a] = shares[b, np.uint32(share_columns[a])]
+        if max_per_section:
+            used[:] = 0
+        tier = ELIGIBLE
+        fill_keys(b, np.uint8(tier))
         pinned = min(counts[b], pins.shape[1])
         for slot in range(pinned):
             if pins[b, slot] >= 0:
-                take(pins[b, slot])
+                take(b, pins[b, slot])
 
         random = np.uint64(seeds[b])
         for slot in range(counts[b]):
@@ -274,18 +289,20 @@ def _choose(
                 chosen, reason, propensity = np.int64(pins[b, slot]), PINNED, 1.0
                 greedy = -1
             else:
-                if left[0] == 0:
+                if left[0] == 0 and tier == ELIGIBLE:
+                    tier = LAST_RESORT
+                    fill_keys(b, np.uint8(tier))
                     for a in range(size):
-                        state[a] = ELIGIBLE if state[a] == LAST_RESORT else BARRED
-                    fill_keys()
-                    if left[0] == 0:
-                        continue
+                        if barred_for[a] == b:
+                            bar(b, a)
+                if left[0] == 0:
+                    continue
                 while True:
                     greedy = find_best()
-                    if exact[greedy]:
+                    if not shared or exact_for[greedy] == b:
                         break
                     make_exact(b, greedy)
-                    keys[greedy] = key_of(greedy)
+                    keys[greedy] = _key(mean[greedy] + bonus[greedy])
                     update_block(greedy // _BLOCK)
                 chosen, reason = np.int64(greedy), RANKED
                 random += np.uint64(0x9E3779B97F4A7C15)
@@ -293,19 +310,26 @@ def _choose(
                 if draw < explore:
                     skip = min(int(draw / explore * left[0]), left[0] - 1)
                     chosen, reason = np.int64(0), EXPLORED
-                    while state[chosen] != ELIGIBLE or skip:
-                        skip -= state[chosen] == ELIGIBLE
+                    while keys[chosen] == _GONE or skip:
+                        skip -= keys[chosen] != _GONE
                         chosen += 1
                 propensity = explore / left[0] + (1 - explore) * (chosen == greedy)
-                take(int(chosen))
-            if not exact[chosen]:
+                take(b, int(chosen))
+            if exact_for[chosen] != b:
                 make_exact(b, int(chosen))
             whole[0, filled], whole[1, filled], whole[2, filled] = b, chosen, reason
             whole[3, filled] = chosen == greedy
-            real[0, filled], real[1, filled] = value[chosen], value[chosen] - mean[chosen]
+            real[0, filled], real[1, filled] = mean[chosen] + bonus[chosen], bonus[chosen]
             real[2, filled] = propensity
             filled += 1
     return filled
+
+
+@kernel
+def _key(score: np.float32) -> np.int32:
+    """An integer in the scores' order, because only an integer maximum is turned into SIMD."""
+    bits = np.float32(score).view(np.int32)
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
 @kernel

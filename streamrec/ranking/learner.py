@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamrec.bandit import counters, features
-from streamrec.bandit.arrays import Array, Table
+from streamrec.bandit.arrays import Array, Table, distinct
 from streamrec.bandit.linucb import Sums
 from streamrec.bandit.scorer import PINNED
 from streamrec.ranking import messages
@@ -151,7 +151,7 @@ class Learner:
         rows = self.counters.rows(article_ids)
         counters.add(self.counters.values, rows, times, kind, amounts)
         counters.add(self._traffic, np.zeros_like(rows), times, kind, amounts)
-        for row in np.unique(rows).tolist():
+        for row in distinct(rows).tolist():
             key = counters_key(self.counters.id_of[row])
             self._changes[key] = pack(self.counters.values[row].data)
 

@@ -10,6 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from streamrec.bandit.arrays import Array, kernel
+from streamrec.bandit.features import recency
 from streamrec.ranking.stored import SEPARATOR
 
 MAX_SHOWN = 128  # articles whose showings are remembered for one reader
@@ -107,14 +108,14 @@ def recall(
     section_reads: Array,
     read: Array,
     showings: Array,
-    since: Array,
+    lately: Array,
 ) -> None:
     """Fill the last six arrays, whose rows are readers. All start at zero, but `recent` at -1.
 
     recent: catalog rows of the newest reads that have vectors, oldest first. stamps: a number that
     changes whenever those rows or their vectors do. section_reads: reads in each of the shelf's
-    sections, with those in any other section in column 0. read, showings and since (seconds from
-    the last showing) have a column for each article on the shelf.
+    sections, with those in any other section in column 0. read, showings and lately have a
+    column for each article on the shelf.
     """
     history_start = shown_start = 0
     ids = np.empty(len(histories) // 2 + 1, np.uint64)
@@ -139,7 +140,7 @@ def recall(
             age = _age(shown[i], second)
             if column >= 0 and age <= SHOWN_FOR:
                 showings[b, column] = shown[i] & np.uint64(15)
-                since[b, column] = age
+                lately[b, column] = recency(age)
         history_start, shown_start = history_ends[b], shown_ends[b]
 
 

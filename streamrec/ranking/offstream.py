@@ -45,7 +45,7 @@ class Offstream:
         arrivals.append((0, Arrival(Progress({"all": now}, 1), now)))
         effects = self.ranker.step(arrivals, now)
         self._outcomes += effects.outcomes
-        return [answer for answer, _ in effects.answers]
+        return effects.recommendations()
 
     def take_outcomes(self) -> list[Outcome]:
         """The outcomes since the last call."""

@@ -10,10 +10,11 @@ import numpy as np
 
 from streamrec.bandit import features
 from streamrec.bandit.arrays import Array, kernel
-from streamrec.bandit.scorer import BARRED, ELIGIBLE, LAST_RESORT, REASONS, Rules, Slots
-from streamrec.events import Item, Visit
+from streamrec.bandit.scorer import BARRED, ELIGIBLE, LAST_RESORT, Rules, Slots
+from streamrec.events import Visit
 from streamrec.nrms.model import Model
 from streamrec.ranking.catalog import Catalog, Pin
+from streamrec.ranking.items import write_items
 from streamrec.ranking.messages import ROW_BYTES, ROW_WIDTH, X_AT, Z_AT
 from streamrec.ranking.pool import Context, Pool, Shelf
 from streamrec.ranking.readers import Reader
@@ -33,7 +34,7 @@ class Request:
     reader: Reader
     seed: int
     policy: str = ""
-    items: list[Item] = field(default_factory=list)
+    items: bytes = b"[]"  # JSON
     article_ids: list[str] = field(default_factory=list)
     hashes: bytes = b""
     reasons: bytes = b""
@@ -149,23 +150,15 @@ class Picker:
         choices, agrees = self._rivals(pool, context, standing, pins, slots, places)
         ids = list(map(shelf.ids.__getitem__, slots.article.tolist()))
         reasons = slots.reason.astype(np.uint8).tobytes()
-        items = list(
-            map(
-                Item,
-                ids,
-                (slots.score * pool.site_rate).round(7).tolist(),
-                (slots.bonus * pool.site_rate).round(7).tolist(),
-                slots.propensity.round(12).tolist(),
-                map(REASONS.__getitem__, reasons),
-            )
-        )
+        items, item_ends = write_items(ids, slots, ends, pool.site_rate)
         hashes = shelf.hashes[slots.article].tobytes()
         propensities = slots.propensity.astype(np.float32).tobytes()
-        start = 0
-        for request, end, choice, agree in zip(
-            requests, ends.tolist(), choices, agrees, strict=True
+        start = item_start = 0
+        for request, end, item_end, choice, agree in zip(
+            requests, ends.tolist(), item_ends, choices, agrees, strict=True
         ):
-            request.items, request.article_ids = items[start:end], ids[start:end]
+            request.items, item_start = items[item_start:item_end], item_end
+            request.article_ids = ids[start:end]
             request.hashes, request.reasons = hashes[8 * start : 8 * end], reasons[start:end]
             request.propensities = propensities[4 * start : 4 * end]
             request.rows = rows[ROW_BYTES * start : ROW_BYTES * end]
@@ -173,10 +166,10 @@ class Picker:
 
     def standing(self, shelf: Shelf, context: Context, visits: list[Visit]) -> tuple[Array, Array]:
         """Each article's standing for each visit, and the article pinned to each slot."""
-        standing = np.full(context.past.read.shape, ELIGIBLE, np.uint8)
+        standing = np.full(context.pairs.read.shape, ELIGIBLE, np.uint8)
         if limit := self.settings.max_showings:
-            standing -= (context.past.showings >= limit).view(np.uint8) * (ELIGIBLE - LAST_RESORT)
-        standing *= ~context.past.read
+            standing -= (context.pairs.showings >= limit).view(np.uint8) * (ELIGIBLE - LAST_RESORT)
+        standing *= ~context.pairs.read
         pins = np.full((len(visits), _MAX_SLOT), -1, np.int32) if self.pins else _NO_PINS
         for b, visit in enumerate(visits):
             allowed = None
@@ -216,8 +209,9 @@ class Picker:
         first = places == 1
         if pins.size:
             first &= pins.max(axis=1)[slots.visit] < 0
+        similarity = context.pairs.similarity
         choices, agrees = _compare(
-            slots.visit[first], slots.article[first], standing, pool.popularity, context.similarity
+            slots.visit[first], slots.article[first], standing, pool.popularity, similarity
         )
         agrees[slots.visit[first]] |= slots.greedy[first]
         return choices.tolist(), agrees.tolist()

@@ -80,9 +80,7 @@ class Context:
     """b readers as the bandit sees them beside n articles."""
 
     x: Array  # (b, d)
-    pairs: Array  # (b, pair features, n)
-    similarity: Array  # (b, n): NRMS's score
-    past: features.Acquaintance
+    pairs: features.Pairs
 
 
 class Pool:
@@ -151,11 +149,10 @@ class Pool:
             *past,
         )
         vectors = self._user_vectors(readers, recent, stamps.tolist())
-        similarity = vectors @ shelf.vectors
-        pairs = features.pair_features(
-            similarity, self.fixed, shelf.sections, past, np.array(on_article)
+        pairs = features.pairs_of(
+            vectors @ shelf.vectors, self.fixed, shelf.sections, past, np.array(on_article)
         )
-        return Context(features.own_features(vectors), pairs, similarity, past)
+        return Context(features.own_features(vectors), pairs)
 
     def _user_vectors(self, readers: list[Reader], recent: Array, stamps: list[int]) -> Array:
         outdated = [
@@ -174,4 +171,4 @@ class Pool:
 
     def shared_features(self, context: Context, readers: Array, columns: Array) -> Array:
         """z, as in slot 1, for these pairs of a reader and an article."""
-        return np.concatenate([self.fixed[columns], context.pairs[readers, :, columns]], axis=1)
+        return features.shared_features(self.fixed, context.pairs, readers, columns)

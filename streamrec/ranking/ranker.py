@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
@@ -18,16 +19,34 @@ from streamrec.ranking.snapshot import Snapshot
 from streamrec.settings import Settings
 from streamrec.times import format_time
 
+_json = msgspec.json.Encoder().encode
+_RECOMMENDATION = msgspec.json.Decoder(Recommendation)
+
+
+class Answer(msgspec.Struct, gc=False):
+    """A record of `recommendations`, and what is counted of it."""
+
+    key: bytes
+    value: bytes
+    cause: Arrival
+    policy: str
+    stale: bool
+    short: bool
+    reasons: bytes
+
 
 @dataclass
 class Effects:
     """All that one step did. It must be committed together or not at all."""
 
-    answers: list[tuple[Recommendation, Arrival]] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
     state: dict[int, dict[bytes, bytes | None]] = field(default_factory=dict)  # by partition
     outcomes: list[bytes] = field(default_factory=list)  # each one packed
     evicted: Counter[tuple[str, str]] = field(default_factory=Counter)
-    reasons: bytes = b""  # of every slot in `answers`
+
+    def recommendations(self) -> list[Recommendation]:
+        """The answers as a consumer reads them."""
+        return [_RECOMMENDATION.decode(answer.value) for answer in self.answers]
 
 
 @dataclass(slots=True)
@@ -123,7 +142,6 @@ class Ranker:
 
     def _answer(self, visits: list[_Open], effects: Effects, now: float) -> None:
         self.picker.fill([visit.request for visit in visits], now)
-        effects.reasons += b"".join([visit.request.reasons for visit in visits])
         shown = self.settings.learn_from == "recommendations"
         if seen := [visit for visit in visits if shown and not visit.stale]:
             note_shown([v.reader for v in seen], [v.request.hashes for v in seen], now)
@@ -132,20 +150,21 @@ class Ranker:
             request, arrival, table = opened.request, opened.arrival, opened.table
             visit = request.visit
             names = visit.visit_id, visit.user_id, visit.placement
-            answer = Recommendation(
-                *names, timestamp, model, request.policy, opened.stale, request.items
-            )
-            effects.answers.append((answer, arrival))
+            policy, stale, reasons = request.policy, opened.stale, request.reasons
+            items: Any = msgspec.Raw(request.items)
+            value = _json(Recommendation(*names, timestamp, model, policy, stale, items))
+            key, short = (visit.user_id or visit.visit_id).encode(), len(reasons) < visit.count
+            effects.answers.append(Answer(key, value, arrival, policy, stale, short, reasons))
             slate = Slate(
                 arrival.time,
                 FEATURE_SET,
                 *names,
                 model,
-                request.policy,
+                policy,
                 opened.unlearned,
                 shown,
                 request.article_ids,
-                request.reasons,
+                reasons,
                 request.propensities,
                 b"" if opened.unlearned else request.rows,
                 request.choices,

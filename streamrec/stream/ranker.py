@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from typing import Any
 
-import msgspec
-
 from streamrec.bandit.scorer import REASONS
 from streamrec.nrms.model import Model
 from streamrec.ranking import messages as wire
@@ -23,7 +21,6 @@ from streamrec.stream.topics import Layout
 log = logging.getLogger(__name__)
 
 _OUTCOME_RECORD_BYTES = 128_000
-_json = msgspec.json.Encoder().encode
 
 
 class RankerWorker(TransactionalWorker):
@@ -150,14 +147,8 @@ def records(settings: Settings, effects: Effects) -> list[Any]:
     """The Kafka records for one step's effects."""
     topic = settings.topic("recommendations")
     result: list[Any] = [
-        (
-            topic,
-            _json(answer),
-            (answer.user_id or answer.visit_id).encode(),
-            ANY_PARTITION,
-            cause.headers,
-        )
-        for answer, cause in effects.answers
+        (topic, answer.value, answer.key, ANY_PARTITION, answer.cause.headers)
+        for answer in effects.answers
     ]
     topic = settings.topic("reader-state")
     for partition, changes in effects.state.items():
@@ -173,16 +164,13 @@ def records(settings: Settings, effects: Effects) -> list[Any]:
 
 def _count(effects: Effects) -> None:
     now, answers = time.time(), effects.answers
-    for (policy, stale), number in Counter((a.policy, a.stale) for a, _ in answers).items():
+    for (policy, stale), number in Counter((a.policy, a.stale) for a in answers).items():
         metrics.RECOMMENDATIONS.labels(policy, str(stale).lower()).inc(number)
-    visit: Any
-    short = 0
-    for answer, cause in answers:
-        visit = cause.event
-        short += len(answer.items) < visit.count
-        metrics.ANSWER_SECONDS.observe(now - cause.time)
-    metrics.SHORT_SLATES.inc(short)
+    for answer in answers:
+        metrics.ANSWER_SECONDS.observe(now - answer.cause.time)
+    metrics.SHORT_SLATES.inc(sum(answer.short for answer in answers))
+    reasons = b"".join([answer.reasons for answer in answers])
     for code, reason in enumerate(REASONS):
-        metrics.SLOTS.labels(reason).inc(effects.reasons.count(code))
+        metrics.SLOTS.labels(reason).inc(reasons.count(code))
     for labels, number in effects.evicted.items():
         metrics.EVICTED.labels(*labels).inc(number)
