@@ -18,7 +18,7 @@ from streamrec.nrms.model import load_model
 from streamrec.ranking.learner import MOST_REPORTED_POLICIES
 from streamrec.ranking.snapshot import DELAY_BOUNDS
 from streamrec.settings import Settings
-from streamrec.stream import clients, lag, loop, metrics, topics
+from streamrec.stream import lag, loop, metrics, topics
 from tests.desk import Desk
 from tests.faults.fleet import Fleet, free_port
 from tests.publisher import eventually
@@ -162,11 +162,11 @@ def test_lag_is_the_backlog_and_an_aborted_batch_is_counted_once(site, monkeypat
     topics.ensure(settings)
     for _ in range(5):
         site.send("click", article_id="doomed", user_id="ann")
-    admin = clients.admin(settings)
-    assert lag.backlog(settings, admin, "intake", "click") == 5
+    onlooker = lag.Onlooker(settings, "intake")
+    assert onlooker.backlog("click") == 5
     monkeypatch.setattr(loop, "produce", fail_once)
     with running(site, ["intake"]):
-        eventually(lambda: lag.backlog(settings, admin, "intake", "click") == 0)
+        eventually(lambda: onlooker.backlog("click") == 0)
     assert counts() == (clicks + 5, aborts + 1)
 
 

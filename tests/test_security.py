@@ -15,7 +15,7 @@ import pytest
 from streamrec.client import Client, ClientError
 from streamrec.errors import UserError
 from streamrec.settings import Security, Settings
-from streamrec.stream import clients, lag, topics
+from streamrec.stream import lag, topics
 from streamrec.stream.service import Service
 from streamrec.stream.stored import Deployment
 from streamrec.stream.worker import ROLE_INPUTS
@@ -104,13 +104,12 @@ def test_every_role_works_over_scram_with_only_the_listed_acls(broker, scram, ca
         deployment = Deployment(scram)
         eventually(lambda: deployment.state()[1].head.clicks == 1)
         assert deployment.catalog().entries["a1"].title == "Ferry strike ends"
-        admin = clients.admin(replace(scram, kafka_property=["debug=all"]))
+        talkative = replace(scram, kafka_property=["debug=all"])
         for role, inputs in ROLE_INPUTS.items():
-            assert lag.backlog(scram, admin, role, inputs[0]) is not None
+            assert lag.Onlooker(talkative, role).backlog(inputs[0]) is not None
         assert deployment.erase("ann", 60)
         assert deployment.queued_erasures() == set()
-    del admin
-    gc.collect()  # or it would go on logging through other tests
+    gc.collect()  # or those clients would go on logging through other tests
     printed = capfd.readouterr().err
     assert "SCRAM-SHA-512" in printed  # librdkafka's debug log is there,
     assert "Authenticated as streamrec" in caplog.text  # and so is that of Faust's client

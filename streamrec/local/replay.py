@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from confluent_kafka import ConsumerGroupState
-
 from streamrec.client import BadEvent, Client, ClientError, Recommendation
 from streamrec.errors import UserError
 from streamrec.local import waiting
@@ -19,7 +17,6 @@ from streamrec.stream.service import ROLES
 
 # Few enough that the bandit hears of most clicks before it ranks the visits that follow.
 _VISITS_IN_FLIGHT = 32
-_NO_MEMBERS = ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD
 
 
 @dataclass
@@ -40,8 +37,7 @@ def is_served(connection: Connection) -> bool:
     admin = clients.admin(connection)
     clients.cluster(connection, admin)
     ours = {connection.topic_prefix + role for role in ROLES}
-    groups = admin.list_consumer_groups(request_timeout=30).result().valid
-    return any(group.group_id in ours and group.state not in _NO_MEMBERS for group in groups)
+    return bool(ours & clients.busy_groups(admin))
 
 
 def replay(settings: Settings, log: Log, count: int, report: waiting.Report) -> Played:

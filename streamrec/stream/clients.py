@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, ConsumerGroupState, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from streamrec import security
@@ -150,6 +150,18 @@ def cluster(connection: Connection, client: AdminClient, timeout: float = 10) ->
         if refusal := client.witness.investigate():
             raise UserError(refusal)
     raise Unreachable(f"{unreachable(connection)}: {cause}")
+
+
+def busy_groups(client: AdminClient) -> set[str]:
+    """The consumer groups that have members.
+
+    They are listed, since describing one can crash librdkafka while its coordinator restarts.
+    """
+    listed = client.list_consumer_groups(request_timeout=30).result()
+    if listed.errors:
+        raise KafkaException(listed.errors[0])
+    idle = ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD
+    return {group.group_id for group in listed.valid if group.state not in idle}
 
 
 def producer(connection: Connection, required: dict[str, Any] | None = None) -> Producer:

@@ -8,8 +8,7 @@ import logging
 import threading
 from collections.abc import Sequence
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka import KafkaException, TopicPartition
 
 from streamrec.errors import UserError
 from streamrec.settings import Connection
@@ -22,33 +21,43 @@ _EVERY = 5.0
 _TIMEOUT = 5.0
 
 
-def backlog(connection: Connection, admin: AdminClient, role: str, topic: str) -> int | None:
-    """The offsets past the role's committed ones, or None while there is no such topic."""
-    name = connection.topic(topic)
-    numbers = admin.list_topics(name, timeout=_TIMEOUT).topics[name].partitions
-    if not (partitions := [TopicPartition(name, number) for number in numbers]):
-        return None
-    group = ConsumerGroupTopicPartitions(connection.topic_prefix + role, partitions)
-    [answer] = admin.list_consumer_group_offsets([group], request_timeout=_TIMEOUT).values()
-    committed = {found.partition: found.offset for found in answer.result().topic_partitions}
+class Onlooker:
+    """Reads a role's offsets with a consumer that never joins its group.
 
-    def offsets(spec: OffsetSpec) -> dict[int, int]:
-        answers = admin.list_offsets(dict.fromkeys(partitions, spec), request_timeout=_TIMEOUT)
-        return {place.partition: found.result().offset for place, found in answers.items()}
+    The admin client's call for this crashes the process when the group's coordinator moves.
+    """
 
-    first, end = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())
-    return sum(max(0, end[number] - max(first[number], committed[number])) for number in numbers)
+    def __init__(self, connection: Connection, role: str) -> None:
+        self._connection = connection
+        # A committed reader would wait for open transactions, and see no further than them.
+        self._consumer = clients.consumer(connection, role, {"isolation.level": "read_uncommitted"})
+
+    def backlog(self, topic: str) -> int | None:
+        """The offsets past the role's committed ones, or None while there is no such topic."""
+        consumer, name, total = self._consumer, self._connection.topic(topic), 0
+        while consumer.poll(0):  # errors, which would pile up
+            pass
+        numbers = consumer.list_topics(name, timeout=_TIMEOUT).topics[name].partitions
+        if not numbers:
+            return None
+        for place in consumer.committed([TopicPartition(name, n) for n in numbers], _TIMEOUT):
+            if place.error:
+                raise KafkaException(place.error)
+            first, end = consumer.get_watermark_offsets(place, _TIMEOUT)
+            total += max(0, end - max(first, place.offset))
+        return total
 
 
 def watch(connection: Connection, roles: Sequence[str], stop: threading.Event) -> None:
     """Keep the lag metric current until `stop` is set. A figure that cannot be had is left out."""
-    admin, watched = None, [(role, topic) for role in roles for topic in ROLE_INPUTS[role]]
-    while not stop.wait(_EVERY if admin else 1):
+    onlookers: dict[str, Onlooker] = {}
+    watched = [(role, topic) for role in roles for topic in ROLE_INPUTS[role]]
+    while not stop.wait(_EVERY if onlookers else 1):
         for role, topic in watched:
             try:
-                admin = admin or clients.admin(connection)
-                admin.poll(0)
-                lag = backlog(connection, admin, role, topic)
+                if role not in onlookers:
+                    onlookers[role] = Onlooker(connection, role)
+                lag = onlookers[role].backlog(topic)
             except (KafkaException, UserError, OSError) as error:  # the role reports the cause
                 log.debug("cannot measure the lag of %s: %s", role, error)
                 lag = None

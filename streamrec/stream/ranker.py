@@ -66,12 +66,7 @@ class RankerWorker(TransactionalWorker):
             bool(entry.encoded) and model not in entry.encoded
             for entry in self.ranker.catalog.unencoded.values()
         ):
-            admin = clients.admin(self.settings)
-            if (
-                not admin.describe_consumer_groups([group], request_timeout=10)[group]
-                .result()
-                .members
-            ):
+            if group not in clients.busy_groups(clients.admin(self.settings)):
                 log.warning("no other ranker is up: %d articles are ranked without text", missing)
                 return
             log.info(
