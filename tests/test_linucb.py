@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamrec.bandit import counters, features, linucb
@@ -171,6 +171,7 @@ def plain_pair_columns(pairs, b):
 
 
 @settings(max_examples=60)
+@example(seed=1, articles=9, hybrid=False, alpha=0.3, cap=0, rows=3)  # a tie in the last column
 @given(
     seed=st.integers(0, 2**32),
     articles=st.integers(2, 150),

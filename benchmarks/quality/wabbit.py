@@ -120,9 +120,9 @@ class WabbitPolicy(Service):
     def choose(self, visits: Visits, now: float) -> Array:
         pool = self.service.ranker.picker.pool(now)
 
-        def fill(x: Array, pairs: Array, standing: Array, *_: object) -> Slots:
-            fixed = np.broadcast_to(pool.fixed, (len(x), *pool.fixed.shape))
-            z = np.concatenate([fixed, pairs.transpose(0, 2, 1)], axis=2)
+        def fill(x: Array, pairs: features.Pairs, standing: Array, *_: object) -> Slots:
+            every = np.indices(standing.shape).reshape(2, -1)
+            z = features.shared_features(pool.fixed, pairs, *every).reshape(*standing.shape, -1)
             scores = self.wabbit.score(pool.shelf.ids, x, z) - 1000.0 * (standing == LAST_RESORT)
             scores[standing == BARRED] = -np.inf
             columns = fill_slates(scores, self.epsilon, self.rng)

@@ -6,6 +6,7 @@ from mabwiser.mab import MAB, LearningPolicy
 from benchmarks.speed.load import ARTICLES, SLOTS, rate
 from streamrec.bandit import linucb
 from streamrec.bandit.scorer import ELIGIBLE, Rules, Scorer
+from streamrec.ranking.picker import PAIRS_AT_ONCE
 
 DIM, ALPHA, RIDGE = 16, 0.5, 1.0
 
@@ -41,19 +42,24 @@ def measure() -> dict[str, float]:
 
     # The peer has its best batch size, and picks only the top article, which is its quickest call.
     best = max((512, 1024, 4096), key=lambda n: rate(lambda: len(peer.predict(contexts[:n])), 1))
+    batches = np.array_split(contexts, len(contexts) * ARTICLES // PAIRS_AT_ONCE)  # as served
     left, right = (rng.random((1024, 1024), np.float32) for _ in range(2))
     sides = (
-        lambda: sum(len(ours(batch)) for batch in np.split(contexts, 64)),  # 64 at once, as served
+        lambda: sum(len(ours(batch)) for batch in batches),
         lambda: len(peer.predict(contexts[:best])),
         lambda: (left @ right).size * 2 * 1024,
     )
     # In turns, so that a shared machine's slow moments fall on all sides alike.
-    visits, theirs, sgemm = np.median([[rate(s, 0.3, 1) for s in sides] for _ in range(11)], axis=0)
+    rounds = np.array([[rate(side, 0.2, 1) for side in sides] for _ in range(41)])
+    visits, theirs, sgemm = np.median(rounds, axis=0)
+    low, ratio, high = np.percentile(rounds[:, 0] / rounds[:, 1], [10, 50, 90])
     flops = 2 * ARTICLES * (DIM + DIM * (DIM + 1) // 2)
     return {
         "streamrec visits/s": visits,
         "MABWiser visits/s": theirs,
-        "ratio (target 10)": visits / theirs,
+        "ratio (target 10)": ratio,
+        "ratio, 10th percentile of the rounds": low,
+        "ratio, 90th percentile of the rounds": high,
         "sgemm GFLOP/s": sgemm / 1e9,
         "share of sgemm": visits * flops / sgemm,
     }

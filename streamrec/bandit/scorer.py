@@ -67,8 +67,8 @@ class Scorer:
         lean = lean.reshape(count, own, shared)
         centre = article_features @ posterior.root[:columns] - lean[:, 0]
         pair_root = posterior.root[columns:]
-        self._theta = _single(posterior.theta.T)
-        self._inverse = _single((posterior.inverse[:, rows, others] * doubled).T)
+        self._theta = _padded(posterior.theta.T)
+        self._inverse = _padded((posterior.inverse[:, rows, others] * doubled).T)
         self._model = (
             np.float32(alpha),
             _single(article_features @ posterior.beta[:columns]),
@@ -121,6 +121,14 @@ class Scorer:
 
 def _single(array: Array) -> Array:
     return np.ascontiguousarray(array, np.float32)
+
+
+def _padded(matrix: Array) -> Array:
+    """BLAS rounds a product's last few columns another way, which would part equal scores."""
+    rows, columns = matrix.shape
+    padded = np.zeros((rows, columns + -columns % 16), np.float32)
+    padded[:, :columns] = matrix
+    return padded
 
 
 @kernel

@@ -4,8 +4,8 @@ import hashlib
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from streamrec.bandit import features
@@ -21,13 +21,12 @@ from streamrec.ranking.readers import Reader
 from streamrec.ranking.snapshot import Snapshot
 from streamrec.settings import Settings
 
-_PAIRS_AT_ONCE = 64_000  # visits times articles: enough for fast products, and still in cache
+PAIRS_AT_ONCE = 256_000  # visits times articles: enough for fast products, and still in cache
 _NO_PINS = np.zeros((0, 0), np.int32)
 _MAX_SLOT = 100
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct, gc=False):
     """A visit to be answered, and once `Picker.fill` has run, its answer."""
 
     visit: Visit
@@ -35,7 +34,7 @@ class Request:
     seed: int
     policy: str = ""
     items: bytes = b"[]"  # JSON
-    article_ids: list[str] = field(default_factory=list)
+    article_ids: list[str] = msgspec.field(default_factory=list)
     hashes: bytes = b""
     reasons: bytes = b""
     propensities: bytes = b""
@@ -113,7 +112,7 @@ class Picker:
         for (policy, whole_pool), group in groups.items():
             for pool, part in [(self.pool(now), group)] if whole_pool else self._split(group, now):
                 if size := len(pool.shelf.ids):
-                    at_once = max(8, _PAIRS_AT_ONCE // size)
+                    at_once = max(8, PAIRS_AT_ONCE // size)
                     for start in range(0, len(part), at_once):
                         self._fill_from(pool, policy, part[start : start + at_once])
 

@@ -49,8 +49,7 @@ class Effects:
         return [_RECOMMENDATION.decode(answer.value) for answer in self.answers]
 
 
-@dataclass(slots=True)
-class _Open:
+class _Open(msgspec.Struct, gc=False):
     """A visit that has been accepted and waits for its slate."""
 
     request: Request
