@@ -163,7 +163,7 @@ class Settings(Connection):
     replication_factor: int = _setting(0, "Copies of new topics. 0: suit the cluster.", low=0)
     instance: str | None = _setting(None, "A name that is this process's alone, across restarts.")
     session_timeout: float = _duration(6.0, "How long a silent worker keeps its partitions.", 1)
-    commit_interval: float = _duration(0.01, "The least time between two transactions.", 0)
+    commit_interval: float = _duration(0.025, "The least time between two transactions.", 0)
     learn_interval: float = _duration(0.25, "How often the learner publishes.")
     threads: int = _setting(1, "Threads for encoding titles. Other roles use one.", low=1)
 

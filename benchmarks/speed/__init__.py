@@ -9,7 +9,7 @@ IN_MEMORY = {
     "scaling": "step.scaling",
     "memory": "memory.measure",
 }
-ON_KAFKA = ("throughput", "latency", "freshness", "million", "startup", "soak")
+ON_KAFKA = ("throughput", "latency", "cost", "freshness", "million", "startup", "soak")
 
 
 def run(name: str, *arguments: object) -> dict[str, float]:

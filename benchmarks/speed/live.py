@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
 
@@ -17,6 +19,7 @@ from streamrec.stream import clients
 from streamrec.stream.service import ROLES
 
 FLOOD = 1e9  # visits a second: all at once
+_ECHO_INTERVALS = 0.0, 0.01
 _SAME = 1e-5  # two scores closer than this are equal
 
 
@@ -38,55 +41,72 @@ def _log_bytes(data_dir: Path, prefix: str) -> Counter[str]:
     return sizes
 
 
-def throughput(servers: str, _: Path) -> dict[str, float]:
+def throughput(servers: str, _: Path, rounds: int = 5) -> dict[str, float]:
     """Visits a CPU-second under a flood, where each side batches as well as it can."""
-    with Stage(servers) as stage:
-        stage.start_peer("faust")
-        stage.drive(10_000, FLOOD)
-        peer = 1e6 / _efficiency(stage, 100_000, FLOOD)[0]["faust"]
-    with Stage(servers) as stage:
+    with tempfile.TemporaryDirectory() as folder, Stage(servers) as peer, Stage(servers) as stage:
+        peer.start_peer("faust", folder)
+        peer.drive(10_000, FLOOD)
         stage.seed()
         stage.start(*ROLES)
-        _efficiency(stage, 50_000, FLOOD)
-        costs, delays = _efficiency(stage, 100_000, FLOOD)
+        _efficiency(stage, 100_000, FLOOD)
+        theirs, costs, paces = [], [], []
+        for _round in range(rounds):  # in turns, so that a shared machine is fair to both
+            theirs.append(_efficiency(peer, 50_000, FLOOD)[0]["faust"])
+            spent, delays = _efficiency(stage, 100_000, FLOOD)
+            costs.append([spent[name] for name in ROLES])
+            paces.append(len(delays) / delays.max())
+    ours = np.sum(costs, axis=1)
+    ratios = np.array(theirs) / ours
     return {
-        "streamrec visits/CPU-second": 1e6 / sum(costs.values()),
-        "Faust copy visits/CPU-second": peer,
-        "ratio (target 2)": 1e6 / sum(costs.values()) / peer,
-        **{f"{name} CPU µs/visit": cost for name, cost in costs.items()},
-        "visits/s on the clock, with broker and load": len(delays) / delays.max(),
+        "streamrec visits/CPU-second": 1e6 / np.median(ours),
+        "Faust copy visits/CPU-second": 1e6 / np.median(theirs),
+        "ratio (target 2)": np.median(ratios),
+        "ratio, worst round": ratios.min(),
+        "ratio, best round": ratios.max(),
+        **{f"{n} CPU µs/visit": c for n, c in zip(ROLES, np.median(costs, axis=0), strict=True)},
+        "visits/s on the clock, with broker and load": np.median(paces),
     }
 
 
-def latency(servers: str, data_dir: Path) -> dict[str, float]:
-    """At 1,000 visits a second for 30 s; and the cost there against a tenth of that rate."""
-    with Stage(servers) as stage:
-        stage.start_peer("echo")
-        stage.drive(10_000, 1000)
-        echo = 1000 * np.percentile(stage.drive(30_000, 1000), [50, 99])
+def latency(servers: str, _: Path, rounds: int = 5) -> dict[str, float]:
+    """At 1,000 visits a second, in turns of 10 s. The echo has the pacing that suits it best."""
+    with ExitStack() as stack:
+        sides = {name: stack.enter_context(Stage(servers)) for name in ("ours", *_ECHO_INTERVALS)}
+        for interval in _ECHO_INTERVALS:
+            sides[interval].start_peer("echo", interval)
+        sides["ours"].seed()
+        sides["ours"].start(*ROLES)
+        for stage in sides.values():  # until the broker's compiler has settled
+            stage.drive(20_000, 1000)
+        turns = [[stage.drive(10_000, 1000) for stage in sides.values()] for _ in range(rounds)]
+    delays = 1000 * np.array(turns)  # by round, side and visit
+    p50, p99 = np.percentile(delays, [50, 99], axis=(0, 2))
+    echo = 1 + int(np.argmin(p99[1:]))
+    by_round = np.percentile(delays[:, 0], 99, axis=1)
+    return {
+        "streamrec p50 ms": p50[0],
+        "streamrec p99 ms (aim 100)": p99[0],
+        "streamrec p99 ms, best round": by_round.min(),
+        "streamrec p99 ms, worst round": by_round.max(),
+        "echo p50 ms": p50[echo],
+        "echo p99 ms": p99[echo],
+        "echo's interval ms": 1000 * _ECHO_INTERVALS[echo - 1],
+        "p99 ratio (at most 3)": p99[0] / p99[echo],
+    }
+
+
+def cost(servers: str, data_dir: Path) -> dict[str, float]:
+    """CPU and bytes at 1,000 visits a second, and that CPU against a tenth of the rate."""
     with Stage(servers) as stage:
         stage.seed()
         stage.start(*ROLES)
         _efficiency(stage, 10_000, 1000)
         before = _log_bytes(data_dir, stage.settings.topic_prefix)
-        costs, delays = _efficiency(stage, 30_000, 1000)
+        costs, delays = _efficiency(stage, 20_000, 1000)
         written = _log_bytes(data_dir, stage.settings.topic_prefix) - before
         slow, _ = _efficiency(stage, 1000, 100)
-    with Stage(servers, partitions=1) as stage:
-        stage.seed()
-        stage.start(*ROLES)
-        _efficiency(stage, 5000, 1000)
-        single = 1000 * np.percentile(_efficiency(stage, 30_000, 1000)[1], [50, 99])
-    ours = 1000 * np.percentile(delays, [50, 99])
     return {
-        "streamrec p50 ms": ours[0],
-        "streamrec p99 ms (aim 100)": ours[1],
-        "streamrec p50 ms, --partitions 1": single[0],
-        "streamrec p99 ms, --partitions 1": single[1],
-        "echo p50 ms": echo[0],
-        "echo p99 ms": echo[1],
-        "p99 ratio (at most 3)": ours[1] / echo[1],
-        **{f"{name} CPU µs/visit": cost for name, cost in costs.items()},
+        **{f"{name} CPU µs/visit": spent for name, spent in costs.items()},
         "CPU at 1,000/s over 100/s (at most 10)": 10 * sum(costs.values()) / sum(slow.values()),
         "bytes/visit, all topics": sum(written.values()) / len(delays),
         **{f"bytes/visit, {name}": size / len(delays) for name, size in written.most_common(7)},

@@ -1,14 +1,18 @@
-"""The least that a Kafka service can do: `python -m benchmarks.speed.peers NAME BROKERS PREFIX`."""
+"""The least that a Kafka service can do. `Stage.start_peer` runs these."""
 
 import sys
+import time
 from typing import Any
 
 from streamrec.settings import Connection
 from streamrec.stream import clients
 
 
-def echo(connection: Connection) -> None:
-    """Copies each visit to the output in transactions, with the service's own client settings."""
+def echo(connection: Connection, interval: str) -> None:
+    """Copies each visit to the output in transactions, with the service's own client settings.
+
+    `interval` is the least time between two of them, as the service's --commit-interval is.
+    """
     producer = clients.producer(connection, {"transactional.id": connection.topic("echo")})
     consumer = clients.consumer(connection, "echo", {"enable.partition.eof": False})
     consumer.subscribe([connection.topic("page-visit")])
@@ -16,21 +20,24 @@ def echo(connection: Connection) -> None:
     output = connection.topic("recommendations")
     while True:
         if first := consumer.consume(1, 0.05):
+            due = time.monotonic() + float(interval)
             producer.begin_transaction()
             for message in first + consumer.consume(4000, 0):
                 producer.produce(output, message.value(), message.key())
             offsets = consumer.position(consumer.assignment())
             producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
             producer.commit_transaction()
+            time.sleep(max(0, due - time.monotonic()))
 
 
-def faust_copy(connection: Connection) -> None:
+def faust_copy(connection: Connection, folder: str) -> None:
     """Copies each visit's bytes to the output, with no transactions and no decoding."""
     import faust
 
     app = faust.App(
         connection.topic("copy"),
         broker=f"kafka://{connection.bootstrap_servers}",
+        datadir=folder,
         key_serializer="raw",
         value_serializer="raw",
         producer_linger=0.02,
@@ -51,4 +58,4 @@ def faust_copy(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    {"echo": echo, "faust": faust_copy}[sys.argv[1]](Connection(*sys.argv[2:4]))
+    {"echo": echo, "faust": faust_copy}[sys.argv[1]](Connection(*sys.argv[2:4]), sys.argv[4])

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import psutil
-from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from benchmarks.speed import load
 from streamrec.ranking.intake import partition_of
@@ -77,7 +77,7 @@ class Stage(ExitStack):
         self.consumer = self.enter_context(closing(clients.consumer(settings, "bench")))
         output = settings.topic("recommendations")
         self.consumer.assign(
-            [TopicPartition(output, p, OFFSET_END) for p in range(settings.partitions)]
+            [TopicPartition(output, p, OFFSET_BEGINNING) for p in range(settings.partitions)]
         )
 
     def seed(self) -> None:
@@ -96,11 +96,9 @@ class Stage(ExitStack):
         self.processes[name] = process
         return process
 
-    def start_peer(self, name: str) -> None:
-        settings = self.settings
-        self._spawn(
-            name, "benchmarks.speed.peers", name, settings.bootstrap_servers, settings.topic_prefix
-        )
+    def start_peer(self, name: str, argument: object) -> None:
+        where = self.settings.bootstrap_servers, self.settings.topic_prefix
+        self._spawn(name, "benchmarks.speed.peers", name, *where, str(argument))
 
     def start(self, *names: str, flags: tuple[str, ...] = ()) -> None:
         """A process for each name: a role and perhaps a digit. Returns when all are ready."""
