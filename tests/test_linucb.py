@@ -171,7 +171,7 @@ def plain_pair_columns(pairs, b):
 
 
 @settings(max_examples=60)
-@example(seed=1, articles=9, hybrid=False, alpha=0.3, cap=0, rows=3)  # a tie in the last column
+@example(seed=1, articles=9, hybrid=False, alpha=0.3, cap=0, rows=3, scale=1)  # unseen articles tie
 @given(
     seed=st.integers(0, 2**32),
     articles=st.integers(2, 150),
@@ -179,9 +179,10 @@ def plain_pair_columns(pairs, b):
     alpha=st.sampled_from([0, 0.3, 5]),
     cap=st.integers(0, 3),
     rows=st.sampled_from([3, 3000]),
+    scale=st.sampled_from([1, 10]),
 )
 def test_the_fast_path_chooses_the_same_slates_as_plain_float64(
-    seed, articles, hybrid, alpha, cap, rows
+    seed, articles, hybrid, alpha, cap, rows, scale
 ):
     rng, visits = np.random.default_rng(seed), 6
     fixed, paired = (3, len(features.PAIR)) if hybrid else (0, 0)
@@ -189,8 +190,10 @@ def test_the_fast_path_chooses_the_same_slates_as_plain_float64(
     sums = learn(*history(rng, articles, 4, shared, rows))
     solved = posterior(sums, articles, rng.normal(size=shared), np.ones(shared))
     own = rng.normal(size=(articles, fixed))
-    x = np.column_stack([np.ones(visits), rng.normal(size=(visits, 3))]).astype(np.float32)
+    x = np.column_stack([np.ones(visits), scale * rng.normal(size=(visits, 3))]).astype(np.float32)
     pairs = random_pairs(rng, visits, articles)
+    for column in pairs[:6]:  # with no pair features, the bound on the variance has least slack
+        column[:2] = 0
     standing = rng.choice([BARRED, LAST_RESORT, ELIGIBLE], (visits, articles)).astype(np.uint8)
     counts, sections = rng.integers(1, 30, visits), rng.integers(5, size=articles).astype(np.int32)
     pins = np.full((visits, 4), -1, np.int32)
@@ -207,10 +210,13 @@ def test_the_fast_path_chooses_the_same_slates_as_plain_float64(
         np.testing.assert_allclose(logged, z, atol=1e-5)
         mean, deviation = solved.score(x[b].astype(float), z[:, :shared])
         scores, mine = mean + alpha * deviation, slots.visit == b
-        slate = plain_slate(scores, standing[b], counts[b], pins[b], sections, twins, cap)
+        # Articles that were never shown tie, and float32's rounding may put either first.
+        nudged = scores.copy()
+        nudged[slots.article[mine]] += np.linspace(1e-9, 1e-10, mine.sum())
+        slate = plain_slate(nudged, standing[b], counts[b], pins[b], sections, twins, cap)
         assert slots.article[mine].tolist() == slate
-        assert slots.score[mine] == pytest.approx(scores[slate], abs=1e-4)
-        assert slots.bonus[mine] == pytest.approx(alpha * deviation[slate], abs=1e-4)
+        assert slots.score[mine] == pytest.approx(scores[slate], abs=1e-4 * scale)
+        assert slots.bonus[mine] == pytest.approx(alpha * deviation[slate], abs=1e-4 * scale)
 
 
 def draw_slates(articles, visits, count, explore, pins=()):
@@ -225,6 +231,10 @@ def draw_slates(articles, visits, count, explore, pins=()):
         np.arange(visits),
         rules,
     )
+
+
+def test_equal_scores_go_to_the_earlier_article():
+    assert draw_slates(200, 2, 70, explore=0).article.tolist() == [*range(70)] * 2
 
 
 def test_propensities_are_the_true_chances_given_earlier_slots():

@@ -15,11 +15,12 @@ import numpy as np
 from benchmarks.speed.stage import Stage, wait_until
 from streamrec.client import Client
 from streamrec.ranking.intake import partition_of
+from streamrec.settings import Settings
 from streamrec.stream import clients
 from streamrec.stream.service import ROLES
 
 FLOOD = 1e9  # visits a second: all at once
-_ECHO_INTERVALS = 0.0, 0.01
+_ECHO_INTERVALS = 0.0, 0.01, Settings.commit_interval
 _SAME = 1e-5  # two scores closer than this are equal
 
 
@@ -34,6 +35,16 @@ def _efficiency(stage: Stage, visits: int, pace: float) -> tuple[dict[str, float
     return {name: 1e6 * seconds / visits for name, seconds in spent.items()}, delays
 
 
+def _warm_up(stage: Stage, visits: int, pace: float) -> None:
+    """Start every role, and bring it to where each visit also closes an old slate."""
+    room = int(0.8 * visits / stage.settings.partitions)
+    stage.seed()
+    stage.start(*ROLES, flags=("--max-open-slates", str(room)))
+    _efficiency(stage, visits, pace)
+    if not stage.roles["ranker"].metric('streamrec_evicted_total{cause="limit",kind="slate"}'):
+        raise AssertionError("no slate was closed")
+
+
 def _log_bytes(data_dir: Path, prefix: str) -> Counter[str]:
     sizes = Counter[str]()
     for segment in data_dir.rglob(f"{prefix}*/*.log"):
@@ -46,9 +57,7 @@ def throughput(servers: str, _: Path, rounds: int = 5) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, Stage(servers) as peer, Stage(servers) as stage:
         peer.start_peer("faust", folder)
         peer.drive(10_000, FLOOD)
-        stage.seed()
-        stage.start(*ROLES)
-        _efficiency(stage, 100_000, FLOOD)
+        _warm_up(stage, 150_000, FLOOD)
         theirs, costs, paces = [], [], []
         for _round in range(rounds):  # in turns, so that a shared machine is fair to both
             theirs.append(_efficiency(peer, 50_000, FLOOD)[0]["faust"])
@@ -74,10 +83,8 @@ def latency(servers: str, _: Path, rounds: int = 5) -> dict[str, float]:
         sides = {name: stack.enter_context(Stage(servers)) for name in ("ours", *_ECHO_INTERVALS)}
         for interval in _ECHO_INTERVALS:
             sides[interval].start_peer("echo", interval)
-        sides["ours"].seed()
-        sides["ours"].start(*ROLES)
-        for stage in sides.values():  # until the broker's compiler has settled
-            stage.drive(20_000, 1000)
+            sides[interval].drive(10_000, 1000)
+        _warm_up(sides["ours"], 30_000, 1000)  # also for the broker's compiler to settle
         turns = [[stage.drive(10_000, 1000) for stage in sides.values()] for _ in range(rounds)]
     delays = 1000 * np.array(turns)  # by round, side and visit
     p50, p99 = np.percentile(delays, [50, 99], axis=(0, 2))
@@ -98,9 +105,7 @@ def latency(servers: str, _: Path, rounds: int = 5) -> dict[str, float]:
 def cost(servers: str, data_dir: Path) -> dict[str, float]:
     """CPU and bytes at 1,000 visits a second, and that CPU against a tenth of the rate."""
     with Stage(servers) as stage:
-        stage.seed()
-        stage.start(*ROLES)
-        _efficiency(stage, 10_000, 1000)
+        _warm_up(stage, 10_000, 1000)
         before = _log_bytes(data_dir, stage.settings.topic_prefix)
         costs, delays = _efficiency(stage, 20_000, 1000)
         written = _log_bytes(data_dir, stage.settings.topic_prefix) - before
@@ -113,12 +118,13 @@ def cost(servers: str, data_dir: Path) -> dict[str, float]:
     }
 
 
-def freshness(servers: str, _: Path, trials: int = 30) -> dict[str, float]:
+def freshness(servers: str, _: Path, trials: int = 100) -> dict[str, float]:
     """Until a probing visit shows the change, so each figure includes that visit's own trip."""
 
     with Stage(servers) as stage, Client(servers, stage.settings.topic_prefix) as client:
         stage.seed()
-        stage.start(*ROLES, "ranker2")
+        # An explored showing would also part the scores that only a click should.
+        stage.start(*ROLES, "ranker2", flags=("--explore", "0"))
         rankers = [stage.roles["ranker"], stage.roles["ranker2"]]
         wait_until(lambda: all(r.metric("streamrec_partitions{") == 3 for r in rankers))
         done, published, clicked = Event(), [], []
@@ -183,9 +189,8 @@ def million(servers: str, _: Path) -> dict[str, float]:
         stage.seed()
         start = time.perf_counter()
         stage.start("ranker")
-        seconds = time.perf_counter() - start
         wait_until(lambda: stage.roles["ranker"].metric('streamrec_held{kind="reader"}') == 10**6)
-        return {"seconds from launch to ready": seconds}
+        return {"seconds from launch until it holds them all": time.perf_counter() - start}
 
 
 def startup(servers: str, _: Path) -> dict[str, float]:
@@ -215,9 +220,9 @@ def soak(servers: str, _: Path, minutes: int = 20) -> dict[str, float]:
         samples = []
         for _minute in range(minutes):
             stage.drive(60_000, 1000)
-            samples.append(
-                [process.memory_info().rss / 2**20 for process in stage.processes.values()]
-            )
+            # Less the mapped files, which the kernel may take back and so hide a leak.
+            sizes = (process.memory_info() for process in stage.processes.values())
+            samples.append([(size.rss - getattr(size, "shared", 0)) / 2**20 for size in sizes])
             print(*(f"{size:.0f}" for size in samples[-1]), "MB", file=sys.stderr)
     return {
         f"{name} MB at minute {minute}": samples[minute - 1][place]

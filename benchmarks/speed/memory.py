@@ -16,7 +16,7 @@ def _resident() -> int:
 
 
 def measure() -> dict[str, float]:
-    rig = Rig(readers=1000, max_open_slates=1)
+    rig = Rig(readers=1000, window=1800, max_open_slates=1)
     rig.run(5000)
     empty = _resident()
     for _, key, value in load.reader_records(rig.now, MILLION):

@@ -1,5 +1,7 @@
 """The least that a Kafka service can do. `Stage.start_peer` runs these."""
 
+import asyncio
+import gc
 import sys
 import time
 from typing import Any
@@ -33,7 +35,9 @@ def echo(connection: Connection, interval: str) -> None:
 def faust_copy(connection: Connection, folder: str) -> None:
     """Copies each visit's bytes to the output, with no transactions and no decoding."""
     import faust
+    import uvloop
 
+    asyncio.set_event_loop(uvloop.new_event_loop())
     app = faust.App(
         connection.topic("copy"),
         broker=f"kafka://{connection.bootstrap_servers}",
@@ -58,4 +62,5 @@ def faust_copy(connection: Connection, folder: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000, 20, 20)  # as `streamrec run` does
     {"echo": echo, "faust": faust_copy}[sys.argv[1]](Connection(*sys.argv[2:4]), sys.argv[4])

@@ -148,6 +148,8 @@ class Stage(ExitStack):
 
     def _click(self, user: str, answer: _Answer) -> None:
         items = msgspec.json.decode(answer.items)
+        if len(items) != load.SLOTS:
+            raise AssertionError(f"a slate has {len(items)} articles")
         item = items[min(self._rng.geometric(0.3), len(items)) - 1]
         self.send(
             "click",

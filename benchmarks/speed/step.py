@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,14 @@ from streamrec.ranking.ranker import Ranker
 from streamrec.ranking.readers import Readers
 from streamrec.ranking.stored import pack, unpack
 from streamrec.settings import Settings
-from streamrec.stream.ranker import records
+from streamrec.stream.ranker import count, records
 
 
 class Rig:
     """A ranker and a learner under the standard load, each with its own CPU clock.
 
     The service's clock runs as if visits came at `pace` a second, so the ranker solves the bandit
-    afresh as often as it would then.
+    afresh as often as it would then. Slates close after `window` seconds of that clock.
     """
 
     def __init__(
@@ -31,9 +32,10 @@ class Rig:
         readers: int = load.READERS,
         batch: int = 256,
         pace: float = 10_000,
+        window: float = 1,
         **settings: Any,
     ) -> None:
-        self.settings = Settings(pool_size=articles, **settings)
+        self.settings = Settings(pool_size=articles, attribution_window=window, **settings)
         self.readers, self.batch, self.pace = readers, batch, pace
         self.now = self._learned_at = time.time()
         self.ranker, self.learner = Ranker(self.settings, load.MODEL), Learner(self.settings)
@@ -62,12 +64,14 @@ class Rig:
         for number in itertools.islice(self._numbers, self.batch):
             events.append(decode("page-visit", load.visit(number, self.readers)[1]))
         self.now += self.batch / self.pace
+        self.table.watermark = self.now
         value = pack([messages.Arrival(event, self.now) for event in events])
 
         start = time.process_time()
         arrivals = [(0, arrival) for arrival in unpack(value, messages.ARRIVALS)]
         effects = self.ranker.step(arrivals, self.now)
         written = records(self.settings, effects)
+        count(effects)
         self.ranker_seconds += time.process_time() - start
 
         self.visits += self.batch
@@ -75,14 +79,19 @@ class Rig:
         self._outcomes += [record[1] for record in written if record[0] == "outcomes"]
         if self.now - self._learned_at >= self.settings.learn_interval:
             start = time.process_time()
-            outcomes = (one for value in self._outcomes for one in messages.unpack_outcomes(value))
-            published = self.learner.step(outcomes, self.now)
+            published = self.learner.step(self._unpacked(), self.now)
             middle = time.process_time()
             for record in published:
                 self.ranker.snapshot.apply(*record)
             self.learner_seconds += middle - start
             self.ranker_seconds += time.process_time() - middle
             self._outcomes, self._learned_at = [], self.now
+
+    def _unpacked(self) -> Iterator[messages.Outcome]:
+        for value in self._outcomes:
+            some = messages.unpack_outcomes(value)
+            self.learner.count_delays(some, self.now)
+            yield from some
 
     def run(self, visits: int) -> tuple[float, float]:
         """Visits a CPU-second of the ranker, and of the learner."""

@@ -67,8 +67,8 @@ class Scorer:
         lean = lean.reshape(count, own, shared)
         centre = article_features @ posterior.root[:columns] - lean[:, 0]
         pair_root = posterior.root[columns:]
-        self._theta = _padded(posterior.theta.T)
-        self._inverse = _padded((posterior.inverse[:, rows, others] * doubled).T)
+        self._theta = _single(posterior.theta.T)
+        self._inverse = _single((posterior.inverse[:, rows, others] * doubled).T)
         self._model = (
             np.float32(alpha),
             _single(article_features @ posterior.beta[:columns]),
@@ -92,6 +92,9 @@ class Scorer:
         rules: Rules,
     ) -> Slots:
         """Fill a slate for each of b visits. Equal scores go to the earlier article.
+
+        BLAS's rounding depends on the column and the batch's size, so scores that are equal on
+        paper may come in either order.
 
         x is (b, d) float32. Only a hybrid needs pairs. standing is (b, n) uint8. counts and seeds
         are (b,) int64. pins is (b, any) int32: the article pinned to each slot, or -1.
@@ -121,14 +124,6 @@ class Scorer:
 
 def _single(array: Array) -> Array:
     return np.ascontiguousarray(array, np.float32)
-
-
-def _padded(matrix: Array) -> Array:
-    """BLAS rounds a product's last few columns another way, which would part equal scores."""
-    rows, columns = matrix.shape
-    padded = np.zeros((rows, columns + -columns % 16), np.float32)
-    padded[:, :columns] = matrix
-    return padded
 
 
 @kernel

@@ -74,7 +74,7 @@ class Ranker:
         self._feedback = Feedback(self.picker)
 
     def step(self, arrivals: list[tuple[int, Arrival]], now: float) -> Effects:
-        """Apply events, each with its partition. How they are cut into steps changes no slate."""
+        """Apply events, each with its partition. Cut into other steps, only rounding differs."""
         effects, touched = Effects(), {partition for partition, _ in arrivals}
         queues: dict[object, list[tuple[Readers, Arrival]]] = {}
         for partition, arrival in arrivals:

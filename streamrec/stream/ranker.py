@@ -113,7 +113,7 @@ class RankerWorker(TransactionalWorker):
                 arrival.time = arrival.time or message.timestamp()[1] / 1000
                 arrivals.append((partition, arrival))
         effects = self.ranker.step(arrivals, now)
-        return Batch(records(self.settings, effects), lambda: _count(effects))
+        return Batch(records(self.settings, effects), lambda: count(effects))
 
     def _measure(self, now: float) -> None:
         ranker, tables = self.ranker, self.ranker.partitions.values()
@@ -157,7 +157,8 @@ def records(settings: Settings, effects: Effects) -> list[Any]:
     return result
 
 
-def _count(effects: Effects) -> None:
+def count(effects: Effects) -> None:
+    """Add a committed step to the metrics."""
     now, answers = time.time(), effects.answers
     for (policy, stale), number in Counter((a.policy, a.stale) for a in answers).items():
         metrics.RECOMMENDATIONS.labels(policy, str(stale).lower()).inc(number)
