@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from itertools import islice, takewhile
 from typing import TypeVar
 
 import msgspec
@@ -231,15 +232,14 @@ class Readers:
         def trim(
             kind: str, table: OrderedDict[bytes, _T], limit: float, too_old: Callable[[_T], bool]
         ) -> list[_T]:
-            dropped: list[_T] = []
-            while table and len(dropped) < _MOST_EVICTED:
-                key = next(iter(table))
-                if not (over := len(table) > limit) and not too_old(table[key]):
-                    break
-                dropped.append(table.pop(key))
-                self.changes[key] = None
-                evicted[kind, "limit" if over else "age"] += 1
-            return dropped
+            over = int(min(max(0, len(table) - limit), _MOST_EVICTED))
+            aged = sum(1 for _ in takewhile(too_old, islice(table.values(), over, _MOST_EVICTED)))
+            dropped = dict(table.popitem(last=False) for _ in range(over + aged))
+            self.changes.update(dict.fromkeys(dropped))
+            for cause, count in (("limit", over), ("age", aged)):
+                if count:
+                    evicted[kind, cause] += count
+            return list(dropped.values())
 
         def slate_closed(stored: bytes) -> bool:
             return unpack(stored, _SLATE_START).arrival < closed
