@@ -40,7 +40,8 @@ def _warm_up(stage: Stage, visits: int, pace: float) -> None:
     room = int(0.8 * visits / stage.settings.partitions)
     stage.seed()
     stage.start(*ROLES, flags=("--max-open-slates", str(room)))
-    _efficiency(stage, visits, pace)
+    for _half in range(2):  # in one flood, the first slates would close before their clicks came
+        _efficiency(stage, visits // 2, pace)
     if not stage.roles["ranker"].metric('streamrec_evicted_total{cause="limit",kind="slate"}'):
         raise AssertionError("no slate was closed")
 
