@@ -7,8 +7,7 @@ metadata:
 spec:
   serviceName: roles
   podManagementPolicy: Parallel
-  # A new ranker is ready for a moment before it is handed partitions to restore. A rollout must
-  # not take that for the end of the restore.
+  # In case a ranker is handed its partitions late, when it has been ready as a standby.
   minReadySeconds: 30
   selector:
     matchLabels:

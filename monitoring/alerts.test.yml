@@ -28,13 +28,15 @@ tests:
             exp_annotations:
               summary: "Prometheus reaches no streamrec process."
 
-  - name: A standby takes over, and later no learner works
+  - name: A standby takes over, later no learner works, and then articles loses Kafka
     interval: 1m
     input_series:
       - series: streamrec_build_info{job="streamrec"}
         values: 1x30
       - series: streamrec_ready{job="streamrec", role="articles"}
         values: 1x30
+      - series: streamrec_ready{job="streamrec", role="encoder"}
+        values: 1x22 0x7
       - series: streamrec_partitions{job="streamrec", role="intake"}
         values: 18x30
       - series: streamrec_partitions{job="streamrec", role="ranker"}
@@ -53,6 +55,15 @@ tests:
           - exp_labels: {severity: critical, job: streamrec, role: learner}
             exp_annotations:
               summary: "No process is doing the learner role's work."
+      - eval_time: 30m
+        alertname: StreamrecRoleDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: streamrec, role: learner}
+            exp_annotations:
+              summary: "No process is doing the learner role's work."
+          - exp_labels: {severity: critical, job: streamrec, role: articles}
+            exp_annotations:
+              summary: "No process is doing the articles role's work."
 
   - name: Roles that were never started are missed, whatever another deployment runs
     interval: 1m
@@ -64,6 +75,8 @@ tests:
       - series: streamrec_build_info{job="streamrec", namespace="sport"}
         values: 1x10
       - series: streamrec_ready{job="streamrec", role="articles", namespace="sport"}
+        values: 1x10
+      - series: streamrec_ready{job="streamrec", role="encoder", namespace="sport"}
         values: 1x10
       - series: streamrec_partitions{job="streamrec", role="intake", namespace="sport"}
         values: 1x10

@@ -46,10 +46,14 @@ groups:
         annotations:
           summary: "No process is doing the learner role's work."
 
+      # Faust stays ready while it retries, so the encoder beside it tells when Kafka is lost.
       - alert: StreamrecRoleDown
         expr: |
           group by (job, namespace) (streamrec_build_info)
-          unless on (job, namespace) streamrec_ready{role="articles"} > 0
+          unless on (job, namespace) (
+            streamrec_ready{role="articles"} > 0
+            and ignoring (role) streamrec_ready{role="encoder"} > 0
+          )
         for: 2m
         labels: {severity: critical, role: articles}
         annotations:

@@ -49,6 +49,11 @@ _PRODUCER = {
 _CONSUMER = {"fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 5, "auto.offset.reset": "earliest"}
 _NEVER_CREATE = {"allow.auto.create.topics": False}
 _READ_ONLY = {"isolation.level": "read_committed", "enable.auto.commit": False}
+_NO_LEADER = {
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
 _encode = msgspec.json.Encoder(enc_hook=operator.index).encode  # the hook is for numpy's integers
 
 
@@ -108,16 +113,15 @@ class Client:
         except UserError as error:
             raise ClientError(str(error)) from None
         self._witness = Witness(bootstrap_servers, given)
-        # Errors only: librdkafka warns of each producer property that its consumer is given.
         config = {"bootstrap.servers": bootstrap_servers, "socket.nagle.disable": True}
-        config = {**config, "log_level": 3, **given, **_NEVER_CREATE}
+        config = {**config, **given, **_NEVER_CREATE}
         group = {"group.id": f"{topic_prefix}client"}  # required, but never joined
         self._consumer_config = _CONSUMER | group | config | _READ_ONLY
-        config["error_cb"] = partial(_tell, self._witness, config.get("error_cb"))
+        self._found: set[str] = set()
+        config["error_cb"] = partial(_tell, self._witness, self._found, config.get("error_cb"))
         self._connection: Producer | None = create(Producer, _PRODUCER | config, ClientError)
         self._inbox = Inbox(max_buffered)
         self._listener: Listener | None = None
-        self._found: set[str] = set()
         self._lock = threading.Lock()
         self._failures, self._first_failure = 0, ""
         self._closed = False
@@ -346,7 +350,7 @@ class Client:
         consumer = create(Consumer, self._consumer_config, ClientError)
         try:
             for end in ends:
-                end.offset = consumer.get_watermark_offsets(end, max(_left(deadline), 0.01))[1]
+                end.offset = _end_of(consumer, end, deadline)
         except KafkaException as error:
             consumer.close()
             raise ClientError(f"cannot read {name}: {error.args[0].str()}") from None
@@ -359,8 +363,22 @@ class Client:
         consumer.close()
 
 
-def _tell(witness: Witness, their_callback: Any, error: KafkaError) -> None:
-    witness.hear(error)
+def _end_of(consumer: Consumer, partition: TopicPartition, deadline: float) -> int:
+    """A new or moved partition's leader is named a moment before it answers."""
+    while True:
+        try:
+            return consumer.get_watermark_offsets(partition, max(_left(deadline), 0.01))[1]
+        except KafkaException as error:
+            if error.args[0].code() not in _NO_LEADER or not _left(deadline):
+                raise
+        time.sleep(min(0.05, _left(deadline)))
+
+
+def _tell(witness: Witness, found: set[str], their_callback: Any, error: KafkaError) -> None:
+    if found:
+        witness.report(error, log)
+    else:  # the call that is connecting raises it
+        witness.hear(error)
     if their_callback:
         their_callback(error)
 

@@ -1,8 +1,11 @@
 """Tells a broker that refuses this client, which waiting will not mend, from one that is down."""
 
+import logging
+import math
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +14,9 @@ from confluent_kafka import KafkaError, KafkaException
 
 from streamrec import security
 
+_CUT_OFF = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
+_WARN_EVERY = 10.0
+_warned_at: dict[tuple[str, int], float] = {}
 _WAIT = 1.0
 _MOST_BROKERS = 3
 # A SaslHandshake request, version 1, for a mechanism with an empty name. It holds no credentials.
@@ -20,14 +26,25 @@ _QUESTION = struct.pack(">ihhihh", 12, 17, 1, _CORRELATION, 0, 0)
 
 def create(kind: Any, config: dict[str, Any], error_type: type[Exception]) -> Any:
     """A librdkafka client. Raises `error_type`, with no secret in it, for a refused property."""
+    # Its own log goes straight to stderr, even at level 0, unless it is put in a queue. Nobody
+    # reads that queue: errors reach `error_cb` too.
+    wanted = config.keys() & {"debug", "log_level", "logger"}
     try:
-        return kind(config)
+        return kind(config if wanted else {"log_level": 0, "log.queue": True, **config})
     except KafkaException as error:
         cause = security.redact(error.args[0].str(), config)
     except (TypeError, ValueError) as error:  # a property that only Python code can give
         cause = security.redact(str(error), config)
     # Raised out here, so that it does not carry the library's own message as its context.
     raise error_type(f"a Kafka property is refused: {cause}")
+
+
+def warn(log: logging.Logger, error: KafkaError, doing: str) -> None:
+    """Log trouble that the client retries by itself, each kind at most every few seconds."""
+    kind = log.name, error.code()
+    if time.monotonic() - _warned_at.get(kind, -math.inf) >= _WARN_EVERY:
+        _warned_at[kind] = time.monotonic()
+        log.warning("%s: %s; retrying", doing, error.str())
 
 
 class Witness:
@@ -42,6 +59,14 @@ class Witness:
         if cause := self._cause(error.code(), security.redact(error.str(), self._given)):
             self.refusal = cause
         return cause
+
+    def report(self, error: KafkaError, log: logging.Logger) -> None:
+        """Hear an error, and warn of it if it cuts the client off."""
+        if refusal := self.hear(error):
+            warn(log, KafkaError(error.code(), refusal), "refused")
+        elif error.code() in _CUT_OFF:
+            cause = KafkaError(error.code(), security.redact(error.str(), self._given))
+            warn(log, cause, f"cannot reach Kafka at {self._servers}")
 
     def _cause(self, code: int, text: str) -> str | None:
         kafka, given = f"Kafka at {self._servers}", self._given

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 import pytest
 from confluent_kafka import KafkaException, Producer
 
+from streamrec.client import Client
 from streamrec.events import Visit
+from streamrec.local.broker import LocalKafka
 from streamrec.nrms.model import load_model
 from streamrec.ranking.catalog import heartbeat_record
 from streamrec.ranking.intake import partition_of
@@ -83,6 +85,58 @@ def test_an_unreachable_broker_is_named_and_tried_again(tmp_path):
         assert (process.get("/healthz")[0], process.get("/readyz")[0]) == (200, 503)
         fleet.terminate(process)
     assert "retrying" in process.log and "Traceback" not in process.log
+
+
+def test_an_outage_shows_in_readiness_and_in_a_few_whole_log_lines(
+    kafka_installed, tmp_path, capfd, caplog
+):
+    flags = "--session-timeout", "3", "--log-format", "json"
+    with (
+        LocalKafka(tmp_path / "kafka") as cluster,
+        Fleet(cluster.bootstrap_servers, "", tmp_path, flags) as fleet,
+        Client(cluster.bootstrap_servers, connect_timeout=120) as client,
+    ):
+        service = fleet.start("all")
+        client.connect()
+        fleet.wait_until_ready()
+        capfd.readouterr()
+        cluster.stop_node(0, kill=True)
+        down_at = time.monotonic()
+        for role in ("intake", "ranker", "learner", "encoder"):
+            fleet.wait_for(lambda r=role: not service.metric("ready", role=r), f"{role} to notice")
+        assert (service.get("/healthz")[0], service.get("/readyz")[0]) == (200, 503)
+        assert service.metric("partitions") == 0
+        cluster.start_node(0)
+        fleet.wait_until_ready()
+        assert client.recommend("ann", timeout=120).user_id == "ann"
+        warnings = [r for r in caplog.records if "cannot reach Kafka" in r.getMessage()]
+        assert 1 <= len(warnings) <= 1 + (time.monotonic() - down_at) / 10
+        assert capfd.readouterr().err == ""
+    assert all(json.loads(line)["message"] for line in service.log.splitlines())
+
+
+def test_a_fenced_producer_writes_nothing_past_the_log(kafka, prefix, capfd):
+    def started():
+        producer = clients.producer(Connection(kafka), {"transactional.id": prefix})
+        producer.init_transactions(60)
+        return producer
+
+    topics.ensure(Settings(kafka, prefix, partitions=1))
+    old, _new = started(), started()
+    old.begin_transaction()
+    old.produce(prefix + "outcomes", b"never committed")
+    with pytest.raises(KafkaException, match="fenced"):
+        old.commit_transaction(60)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_new_ranker_is_not_ready_before_it_has_its_share(open_site):
+    with open_site() as site:
+        fleet = site.fleet
+        fleet.wait_until_ready(fleet.start("ranker"))
+        second = fleet.start("ranker")
+        fleet.wait_until_ready(second)
+        assert second.metric("partitions") == 1
 
 
 def test_a_ranker_is_not_ready_until_catalog_bandit_and_readers_are_loaded(open_site):

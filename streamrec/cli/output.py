@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -44,6 +45,13 @@ class _JsonLines(logging.Formatter):
         return json.dumps(entry)
 
 
+def _log_crash(crash: threading.ExceptHookArgs) -> None:
+    from asyncio import CancelledError
+
+    if crash.exc_type is not CancelledError:  # how Faust's reader stops while Kafka is away
+        logging.getLogger("streamrec").error("a thread failed", exc_info=crash.exc_value)
+
+
 def log_to_stderr(level: int, as_json: bool = False) -> None:
     """Show the service's log. Faust's and aiokafka's is left out: the workers report for them."""
     handler = logging.StreamHandler()
@@ -51,6 +59,7 @@ def log_to_stderr(level: int, as_json: bool = False) -> None:
     handler.setFormatter(_JsonLines() if as_json else text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.captureWarnings(True)
+    threading.excepthook = _log_crash
     logging.getLogger("streamrec").setLevel(level)
     # Faust logs under the name of the module that subclasses it, too.
     for library in ("faust", "mode", "aiokafka", "asyncio", "streamrec.stream.faust_transport"):

@@ -29,6 +29,8 @@ from streamrec.stream.faust_transport import App, credentials
 from streamrec.stream.topics import Layout
 from streamrec.stream.worker import Worker
 
+log = logging.getLogger(__name__)
+
 _TOPIC = "article-published"
 _MOST_IN_FLIGHT = 2000
 
@@ -125,9 +127,7 @@ class ArticlesWorker(Worker):
             try:
                 await asyncio.wait_for(app.stop(), 10)
             except TimeoutError:
-                clients.warn(
-                    KafkaError(KafkaError._TIMED_OUT), "articles could not leave its group"
-                )
+                log.warning("articles could not leave its group")
 
     def _write(self, producer: Producer, event: Any) -> None:
         message, settings, now = event.message, self.settings, time.time()

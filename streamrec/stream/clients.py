@@ -1,10 +1,9 @@
 """Makes Kafka clients, all with the user's connection settings and one way of reporting trouble."""
 
 import logging
-import math
 import threading
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, ConsumerGroupState, KafkaError, KafkaException, Producer
@@ -19,9 +18,6 @@ from streamrec.stream import permissions
 log = logging.getLogger(__name__)
 
 MAX_RECORD_BYTES = 4 * 2**20
-_CUT_OFF = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
-_WARN_EVERY = 10.0
-_warned_at: dict[int, float] = {}
 
 
 class Stopped(Exception):
@@ -35,13 +31,6 @@ class Unreachable(UserError):
 def user_properties(connection: Connection) -> dict[str, str]:
     """Every librdkafka property that the user's flags, variables and files give, secrets too."""
     return security.properties(connection)
-
-
-def warn(error: KafkaError, doing: str) -> None:
-    """Log trouble that the client retries by itself, each kind at most every few seconds."""
-    if time.monotonic() - _warned_at.get(error.code(), -math.inf) >= _WARN_EVERY:
-        _warned_at[error.code()] = time.monotonic()
-        log.warning("%s: %s; retrying", doing, error.str())
 
 
 class _Admin(AdminClient):
@@ -68,19 +57,10 @@ def _make(
     """The user's properties go over `tuning`, and under `required`."""
     given = user_properties(connection)
     witness = Witness(connection.bootstrap_servers, given)
-
-    def on_error(error: KafkaError) -> None:
-        if refusal := witness.hear(error):
-            if kind is not _Admin:  # `cluster` raises it
-                warn(KafkaError(error.code(), refusal), "refused")
-        elif error.code() in _CUT_OFF and kind is not _Admin:
-            cause = security.redact(error.str(), given)
-            warn(KafkaError(error.code(), cause), unreachable(connection))
-
     config = {
         "client.id": "streamrec",
-        "log_level": 0,
-        "error_cb": on_error,
+        # An admin client's trouble is raised by `cluster`.
+        "error_cb": witness.hear if kind is _Admin else partial(witness.report, log=log),
         "socket.nagle.disable": True,
         "message.max.bytes": MAX_RECORD_BYTES,
         "reconnect.backoff.max.ms": 1000,

@@ -57,7 +57,7 @@ class EncoderWorker(Worker):
             while not self.stop.is_set():
                 election.consume(10_000, 0)
                 active = TopicPartition(settings.topic("catalog"), 0) in election.assignment()
-                self.ready = self.ready or bool(election.memberid())
+                self.ready = bool(election.memberid())
                 metrics.PARTITIONS.labels(self.name).set(active)
                 metrics.TITLES_WAITING.set(len(catalog.unencoded))
                 if reader.poll(0 if active and catalog.unencoded else 0.1) > 1000 or not active:
@@ -101,7 +101,11 @@ class EncoderWorker(Worker):
     def _write(self, producer: Producer, catalog: Catalog, records: list[Record]) -> None:
         for key, value in records:
             producer.produce(self.settings.topic("catalog"), value, key, 0)
+        cut_off_at = time.monotonic() + self.settings.session_timeout
         while producer.flush(1):
+            if time.monotonic() > cut_off_at:
+                self.ready = False
+                metrics.PARTITIONS.labels(self.name).set(0)
             if self.stop.is_set():
                 producer.purge(blocking=False)
                 raise clients.Stopped

@@ -5,6 +5,7 @@ in one transaction. A step changes memory before the commit, so after any failur
 and the next one restores from Kafka.
 """
 
+import logging
 import math
 import time
 from abc import abstractmethod
@@ -16,9 +17,12 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
+from streamrec.refusals import warn
 from streamrec.stream import clients, metrics
 from streamrec.stream.identity import transactional_id
 from streamrec.stream.worker import Worker
+
+log = logging.getLogger(__name__)
 
 Partition = tuple[str, int]
 ANY_PARTITION = -1  # chosen by the key
@@ -26,6 +30,9 @@ TRANSACTION_TIMEOUT = 10.0
 _IDLE_WAIT = 0.05
 _ABORT_WAIT = 2.0
 _REBALANCE_RETRIES = 3
+# A new member is first given nothing, while the others give up its share. Were it ready then, a
+# rollout would stop the next member in the middle of this one's restore.
+_STANDBY_AFTER = 3.0
 
 
 @dataclass
@@ -67,6 +74,7 @@ class TransactionalWorker(Worker):
         self.at_end: set[Partition] = set()
         self._arriving: set[Partition] | None = None
         self._member: str | None = None
+        self._standby_at = math.inf
         self._producer = self.new_producer()
         member = clients.group_member(settings.session_timeout)
         with closing(clients.consumer(settings, self.name, member)) as self.consumer:
@@ -135,7 +143,8 @@ class TransactionalWorker(Worker):
                     raise KafkaException(found.error)
                 self.owned[found.topic, found.partition] = max(found.offset, 0)
         self.take(partitions)
-        self.ready = True
+        self.ready = self.ready or bool(partitions)
+        self._standby_at = time.monotonic() + _STANDBY_AFTER
         metrics.PARTITIONS.labels(self.name).set(len(self.owned))
 
     def gather(self) -> list[Any]:
@@ -150,6 +159,9 @@ class TransactionalWorker(Worker):
             if self._arriving is not None:
                 arriving, self._arriving = self._arriving, None
                 self._settle_in(sorted(arriving))
+            if not polled and self._member:
+                self._check_membership()
+            self.ready = self.ready or time.monotonic() >= self._standby_at
             self.between_batches()
             self.drained = len(polled) < self.batch_size
             messages, moved = self._accept(polled)
@@ -164,6 +176,11 @@ class TransactionalWorker(Worker):
             if self.drained:
                 time.sleep(max(0, started + self.settings.commit_interval - time.monotonic()))
 
+    def _check_membership(self) -> None:
+        """Raises if the group has gone on without this worker, or cannot be reached."""
+        if not self._member or self.consumer.memberid() != self._member:
+            raise KafkaException(KafkaError(KafkaError.UNKNOWN_MEMBER_ID, "it has lost its group"))
+
     def _accept(self, polled: list[Any]) -> tuple[list[Any], set[Partition]]:
         """The records to process. A rebalance inside one poll can leave others among them."""
         owned, messages, moved = self.owned, [], set()
@@ -173,7 +190,7 @@ class TransactionalWorker(Worker):
                 if error.fatal() or error.code() == KafkaError._MAX_POLL_EXCEEDED:
                     raise KafkaException(error)
                 if error.code() != KafkaError._PARTITION_EOF:
-                    clients.warn(error, f"{self.name} cannot read")
+                    warn(log, error, f"{self.name} cannot read")
                 elif partition in owned:
                     self.at_end.add(partition)
             elif (offset := message.offset()) >= owned.get(partition, math.inf):
@@ -209,8 +226,7 @@ class TransactionalWorker(Worker):
             #    worker that has been replaced. Kafka skips that check for a consumer with no
             #    member id, which is what a timed-out one has, so make sure of ours.
             membership = self.consumer.consumer_group_metadata()
-            if not self._member or self.consumer.memberid() != self._member:
-                raise KafkaException(KafkaError(KafkaError.UNKNOWN_MEMBER_ID))
+            self._check_membership()
             producer.send_offsets_to_transaction(offsets, membership, TRANSACTION_TIMEOUT)
             # 3. Commit.
             producer.commit_transaction(TRANSACTION_TIMEOUT)
