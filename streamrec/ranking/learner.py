@@ -34,10 +34,23 @@ MOST_REPORTED_POLICIES = 12
 
 @dataclass
 class _Lessons:
-    """Slots that teach, gathered so that they can be added in one go."""
+    """Slots that teach, gathered so that they can be added in one go.
 
-    article_ids: list[str] = field(default_factory=list)
-    slates: list[Slate] = field(default_factory=list)
+    It keeps no slate, and one copy of each id: a backlog's worth of those would not fit in cache.
+    """
+
+    articles: dict[str, str] = field(default_factory=dict)
+    article_ids: list[str] = field(default_factory=list)  # for each slot
+    rows: bytearray = field(default_factory=bytearray)
+    arrivals: list[float] = field(default_factory=list)  # for each slate
+    sizes: list[int] = field(default_factory=list)
+
+    def add(self, slate: Slate) -> None:
+        ids = slate.article_ids
+        self.article_ids += map(self.articles.setdefault, ids, ids)
+        self.rows += slate.rows
+        self.arrivals.append(slate.arrival)
+        self.sizes.append(len(ids))
 
 
 class Learner:
@@ -86,14 +99,13 @@ class Learner:
             if type(outcome) is Slate:
                 delays[bisect_left(DELAY_BOUNDS, written_at - outcome.arrival)] += 1
 
-    def _count_policies(self, slates: list[Slate], clicked: bool) -> None:
+    def _count_policy(self, slate: Slate, clicked: bool) -> None:
         policies = self.head.policies
-        for slate in slates:
-            if (policy := slate.policy) not in policies:
-                full = len(policies.keys() - OWN_POLICIES) >= MOST_REPORTED_POLICIES
-                policy = "other" if full and policy not in OWN_POLICIES else policy
-                policies.setdefault(policy, [0, 0])
-            policies[policy][clicked] += len(slate.article_ids)
+        if (policy := slate.policy) not in policies:
+            full = len(policies.keys() - OWN_POLICIES) >= MOST_REPORTED_POLICIES
+            policy = "other" if full and policy not in OWN_POLICIES else policy
+            policies.setdefault(policy, [0, 0])
+        policies[policy][clicked] += len(slate.article_ids)
 
     def _count_unlearned(self, kind: str, cause: str, count: int) -> None:
         causes = self.head.unlearned.setdefault(kind, {})
@@ -115,20 +127,19 @@ class Learner:
             [article_id], sums = slate.article_ids, self.models.get(slate.model)
             shown = lessons.get((slate.model, False))
             if not (sums and article_id in sums.articles.row_of) and not (
-                shown and article_id in shown.article_ids
+                shown and article_id in shown.articles
             ):
                 self._count_unlearned(kind, "late", 1)
                 return
         if slate.article_ids:
-            lesson = lessons[slate.model, clicked]
-            lesson.article_ids += slate.article_ids
-            lesson.slates.append(slate)
+            lessons[slate.model, clicked].add(slate)
+            self._count_policy(slate, clicked)
 
     def _learn(self, model: str, lesson: _Lessons, clicked: bool) -> None:
-        ids, slates = lesson.article_ids, lesson.slates
-        exposure, x, z = messages.unpack_rows(b"".join([slate.rows for slate in slates]))
+        ids = lesson.article_ids
+        exposure, x, z = messages.unpack_rows(lesson.rows)
         # A click decays from its showing's time, so a click rate does not depend on the delay.
-        times = np.repeat([s.arrival for s in slates], [len(s.article_ids) for s in slates])
+        times = np.repeat(lesson.arrivals, lesson.sizes)
         if model not in self.models:
             start, nothing = self.head.start(model), bytes(8 * SHARED * (SHARED + 1))
             self.head.models[model] = SharedSums(nothing, nothing, start.tobytes(), 0.0)
@@ -139,7 +150,6 @@ class Learner:
             row = sums.articles.values[sums.articles.row_of[article_id]]
             self._changes[sums_key(model, article_id)] = pack(row.data)
         shared.used_at = max(shared.used_at, float(times.max()))
-        self._count_policies(slates, clicked)
         if clicked:
             self.head.clicks += len(ids)
             self._count(ids, times, counters.CLICKS, reward)

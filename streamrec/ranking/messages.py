@@ -149,7 +149,7 @@ def check_feature_set(found: int) -> None:
         raise UnfitState("was learned with other bandit features than this release computes")
 
 
-def unpack_rows(packed: bytes) -> tuple[Array, Array, Array]:
+def unpack_rows(packed: bytes | bytearray) -> tuple[Array, Array, Array]:
     """Exposures (n,), x (n, d) and z (n, k) in float64."""
     rows = np.frombuffer(packed, np.float16).reshape(-1, ROW_WIDTH).astype(np.float64)
     return rows[:, 0], rows[:, X_AT:Z_AT], rows[:, Z_AT:]

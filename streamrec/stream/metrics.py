@@ -3,6 +3,7 @@
 A role starts its labelled counters at zero, since `rate` cannot see a series' first rise otherwise.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from importlib.metadata import version
 from itertools import product
@@ -13,6 +14,24 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
 prometheus_client.disable_created_metrics()
+
+
+class BatchHistogram(Histogram):
+    def observe_all(self, values: list[float]) -> None:
+        """The same as `observe` for each value, with one lock for a bucket and not two a value.
+
+        >>> made = BatchHistogram("x", "", buckets=(1, 2), registry=None)
+        >>> made.observe_all([3, 1, 1.5, 0])
+        >>> [sample.value for sample in made.collect()[0].samples]  # buckets, count and sum
+        [2.0, 3.0, 4.0, 4.0, 5.5]
+        """
+        values, start = sorted(values), 0
+        self._sum.inc(sum(values))
+        for bound, bucket in zip(self._upper_bounds, self._buckets, strict=True):
+            if (end := bisect_right(values, bound)) > start:
+                bucket.inc(end - start)
+                start = end
+
 
 BUILD = Gauge("streamrec_build_info", "Always 1; the label is the release", ["version"])
 MODEL = Gauge("streamrec_model_info", "Always 1; the label is the model's id", ["role", "model"])
@@ -38,7 +57,7 @@ TITLES_WAITING = Gauge("streamrec_titles_waiting", "Titles that the encoder has 
 RECOMMENDATIONS = Counter("streamrec_recommendations", "Visits answered", ["policy", "stale"])
 SLOTS = Counter("streamrec_slots", "Slots filled, by why they hold their article", ["reason"])
 SHORT_SLATES = Counter("streamrec_short_slates", "Answers with fewer articles than were wanted")
-ANSWER_SECONDS = Histogram(
+ANSWER_SECONDS = BatchHistogram(
     "streamrec_answer_seconds", "From a visit's arrival to its answer's commit", buckets=_SECONDS
 )
 PUBLISH_SECONDS = Histogram(

@@ -162,8 +162,7 @@ def count(effects: Effects) -> None:
     now, answers = time.time(), effects.answers
     for (policy, stale), number in Counter((a.policy, a.stale) for a in answers).items():
         metrics.RECOMMENDATIONS.labels(policy, str(stale).lower()).inc(number)
-    for answer in answers:
-        metrics.ANSWER_SECONDS.observe(now - answer.cause.time)
+    metrics.ANSWER_SECONDS.observe_all([now - answer.cause.time for answer in answers])
     metrics.SHORT_SLATES.inc(sum(answer.short for answer in answers))
     reasons = b"".join([answer.reasons for answer in answers])
     for code, reason in enumerate(REASONS):
