@@ -12,6 +12,7 @@ from threading import Event
 
 import numpy as np
 
+from benchmarks.speed.load import ARTICLES
 from benchmarks.speed.stage import Stage, wait_until
 from streamrec.client import Client
 from streamrec.ranking.intake import partition_of
@@ -124,8 +125,8 @@ def freshness(servers: str, _: Path, trials: int = 100) -> dict[str, float]:
 
     with Stage(servers) as stage, Client(servers, stage.settings.topic_prefix) as client:
         stage.seed()
-        # An explored showing would also part the scores that only a click should.
-        stage.start(*ROLES, "ranker2", flags=("--explore", "0"))
+        # The old stories below stay out of the pool, or the load's showings would part them too.
+        stage.start(*ROLES, "ranker2", flags=("--pool-size", str(ARTICLES)))
         rankers = [stage.roles["ranker"], stage.roles["ranker2"]]
         wait_until(lambda: all(r.metric("streamrec_partitions{") == 3 for r in rankers))
         done, published, clicked = Event(), [], []
