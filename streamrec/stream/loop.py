@@ -153,14 +153,17 @@ class TransactionalWorker(Worker):
         return first and first + self.consumer.consume(self.batch_size - 1, 0)
 
     def _work(self) -> None:
-        stepped_at = -math.inf
+        stepped_at, cut_off = -math.inf, False
         while not self.stop.is_set():
             polled = self.gather()
             if self._arriving is not None:
+                if cut_off:  # a producer that sat out an outage can hang in its next commit
+                    self._producer, cut_off = self.new_producer(), False
                 arriving, self._arriving = self._arriving, None
                 self._settle_in(sorted(arriving))
-            if not polled and self._member:
-                self._check_membership()
+            if not polled and self._member and not self._in_group():
+                # The consumer rejoins by itself. Closed halfway, it would hold up the whole group.
+                self.ready, self._standby_at, cut_off = False, math.inf, True
             self.ready = self.ready or time.monotonic() >= self._standby_at
             self.between_batches()
             self.drained = len(polled) < self.batch_size
@@ -176,10 +179,9 @@ class TransactionalWorker(Worker):
             if self.drained:
                 time.sleep(max(0, started + self.settings.commit_interval - time.monotonic()))
 
-    def _check_membership(self) -> None:
-        """Raises if the group has gone on without this worker, or cannot be reached."""
-        if not self._member or self.consumer.memberid() != self._member:
-            raise KafkaException(KafkaError(KafkaError.UNKNOWN_MEMBER_ID, "it has lost its group"))
+    def _in_group(self) -> bool:
+        """False if the group has gone on without this worker, or cannot be reached."""
+        return bool(self._member) and self.consumer.memberid() == self._member
 
     def _accept(self, polled: list[Any]) -> tuple[list[Any], set[Partition]]:
         """The records to process. A rebalance inside one poll can leave others among them."""
@@ -226,7 +228,8 @@ class TransactionalWorker(Worker):
             #    worker that has been replaced. Kafka skips that check for a consumer with no
             #    member id, which is what a timed-out one has, so make sure of ours.
             membership = self.consumer.consumer_group_metadata()
-            self._check_membership()
+            if not self._in_group():
+                raise KafkaException(KafkaError(KafkaError.UNKNOWN_MEMBER_ID))
             producer.send_offsets_to_transaction(offsets, membership, TRANSACTION_TIMEOUT)
             # 3. Commit.
             producer.commit_transaction(TRANSACTION_TIMEOUT)
