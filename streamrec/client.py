@@ -5,23 +5,20 @@ once, and one that Kafka could not take raises ClientError from `flush` or `clos
 """
 
 import asyncio
-import operator
 import threading
 import time
-import uuid
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
-from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple, Self, TypedDict, Unpack
+from typing import Any, Self, Unpack
 
-import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from streamrec.decoding import SIZE_LIMITS, BadEvent, decode
+from streamrec.decoding import SIZE_LIMITS, BadEvent
 from streamrec.errors import UserError
-from streamrec.events import INPUT_TYPES, OUTPUT_TYPES, Article, Item, Recommendation, Visit
-from streamrec.refusals import Witness, create
+from streamrec.events import INPUT_TYPES, OUTPUT_TYPES, Item, Recommendation
+from streamrec.outgoing import Id, Record, Time, VisitOptions, event_record, visit_record
+from streamrec.refusals import Witness, create, unreachable
 from streamrec.replies import ClientError, Inbox, Listener, log
 from streamrec.security import properties
 from streamrec.settings import Security
@@ -35,9 +32,6 @@ __all__ = [
     "Security",
     "VisitOptions",
 ]
-
-Id = str | int
-Time = datetime | float | str
 
 _PRODUCER = {
     "enable.idempotence": True,
@@ -54,31 +48,6 @@ _NO_LEADER = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
 }
-_encode = msgspec.json.Encoder(enc_hook=operator.index).encode  # the hook is for numpy's integers
-
-
-class VisitOptions(TypedDict, total=False):
-    """A visit's optional fields, and `headers` for Kafka record headers."""
-
-    visit_id: Id | None
-    placement: str | None
-    count: int | None
-    deadline_ms: float | None
-    article_id: Id | None
-    candidates: Collection[Id] | None
-    exclude: Collection[Id] | None
-    sections: Collection[str] | None
-    exclude_tags: Collection[str] | None
-    timestamp: Time | None
-    headers: Mapping[str, str | bytes] | None
-
-
-class _Record(NamedTuple):
-    topic: str  # the default name
-    key: str | None
-    value: bytes
-    visit_id: str  # of the reply that it asks for; empty if it asks for none
-    headers: Any
 
 
 class Client:
@@ -141,16 +110,16 @@ class Client:
         """Publish an article, or replace the whole record of one."""
         fields = {"article_id": article_id, "title": title, "section": section, "tags": tags}
         times = {"published_at": published_at, "expires_at": expires_at, "updated_at": updated_at}
-        self._send(_record("article-published", **fields, **times, url=url))
+        self._send(event_record("article-published", **fields, **times, url=url))
 
     def retract(self, article_id: Id, *, updated_at: Time | None = None) -> None:
         """Stop serving an article. Only a publish with a later `updated_at` brings it back."""
         fields = {"article_id": article_id, "updated_at": updated_at}
-        self._send(_record("article-published", **fields, status="retracted"))
+        self._send(event_record("article-published", **fields, status="retracted"))
 
     def visit(self, user_id: Id | None = None, **options: Unpack[VisitOptions]) -> str:
         """Ask for a slate without waiting for it. Gives the visit's id, by default a random one."""
-        record = _visit_record(user_id, options)
+        record = visit_record(user_id, options)
         self._send(record)
         return record.visit_id
 
@@ -164,7 +133,7 @@ class Client:
     ) -> None:
         """Report a read. To reward a slate, give both ids exactly as its recommendation did."""
         ids = {"article_id": article_id, "user_id": user_id, "visit_id": visit_id}
-        self._send(_record("click", **ids, timestamp=timestamp))
+        self._send(event_record("click", **ids, timestamp=timestamp))
 
     def impression(
         self,
@@ -178,7 +147,9 @@ class Client:
     ) -> None:
         """Report the articles that the reader of a visit really saw."""
         ids = {"visit_id": visit_id, "article_ids": article_ids, "user_id": user_id}
-        self._send(_record("impression", **ids, slots=slots, policy=policy, timestamp=timestamp))
+        self._send(
+            event_record("impression", **ids, slots=slots, policy=policy, timestamp=timestamp)
+        )
 
     def recommend(
         self, user_id: Id | None = None, *, timeout: float = 10.0, **options: Unpack[VisitOptions]
@@ -189,7 +160,7 @@ class Client:
         teaches the service nothing.
         """
         deadline = time.monotonic() + timeout
-        record = _visit_record(user_id, options, timeout)
+        record = visit_record(user_id, options, timeout)
         with self._inbox.expect(record.visit_id, already_sent=False) as reply:
             self._send(record, deadline)
             return _result(reply, record.visit_id, deadline)
@@ -199,7 +170,7 @@ class Client:
     ) -> Recommendation:
         """`recommend` for asyncio. It blocks neither the loop nor, while it waits, a thread."""
         deadline = time.monotonic() + timeout
-        record = _visit_record(user_id, options, timeout)
+        record = visit_record(user_id, options, timeout)
         with self._inbox.expect(record.visit_id, already_sent=False) as reply:
             await asyncio.to_thread(self._send, record, deadline)
             try:
@@ -273,7 +244,7 @@ class Client:
             raise ClientError("the client is closed")
         return producer
 
-    def _send(self, record: _Record, deadline: float | None = None) -> None:
+    def _send(self, record: Record, deadline: float | None = None) -> None:
         if self._closed:
             raise ClientError("the client is closed")
         deadline = deadline or time.monotonic() + self._connect_timeout
@@ -313,7 +284,7 @@ class Client:
     def _await_topic(self, topic: str, deadline: float) -> list[int]:
         """A topic's partitions, once it exists and each has a leader."""
         name = self._topics[topic]
-        problem = f"cannot reach Kafka at {self._servers}"
+        problem = unreachable(self._servers)
         deadline = min(deadline, time.monotonic() + self._connect_timeout)
         self._producer.poll(0)
         self._witness.refusal = None  # it may be from long ago
@@ -381,26 +352,6 @@ def _tell(witness: Witness, found: set[str], their_callback: Any, error: KafkaEr
         witness.hear(error)
     if their_callback:
         their_callback(error)
-
-
-def _record(topic: str, /, **fields: Any) -> _Record:
-    headers = dict(fields.pop("headers", None) or {})
-    try:
-        value = _encode({name: sent for name, sent in fields.items() if sent is not None})
-    except (TypeError, ValueError) as error:
-        raise BadEvent(f"a field cannot be written as JSON: {error}") from None
-    event = decode(topic, value)
-    key = event.article_id if isinstance(event, Article) else event.user_id or event.visit_id
-    return _Record(topic, key, value, event.visit_id if isinstance(event, Visit) else "", headers)
-
-
-def _visit_record(user_id: Id | None, options: VisitOptions, wait: float | None = None) -> _Record:
-    # The service ignores unknown fields, so a misspelt filter would go unnoticed.
-    if unknown := options.keys() - VisitOptions.__optional_keys__:
-        raise TypeError(f"a visit has no option {min(unknown)!r}")
-    given = {name: value for name, value in options.items() if value is not None}
-    defaults = {"visit_id": uuid.uuid4().hex, "deadline_ms": wait and wait * 1000}
-    return _record("page-visit", user_id=user_id, **defaults | given)
 
 
 def _left(deadline: float) -> float:

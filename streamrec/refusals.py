@@ -39,6 +39,10 @@ def create(kind: Any, config: dict[str, Any], error_type: type[Exception]) -> An
     raise error_type(f"a Kafka property is refused: {cause}")
 
 
+def unreachable(servers: str) -> str:
+    return f"cannot reach Kafka at {servers}"
+
+
 def warn(log: logging.Logger, error: KafkaError, doing: str) -> None:
     """Log trouble that the client retries by itself, each kind at most every few seconds."""
     kind = log.name, error.code()
@@ -66,7 +70,7 @@ class Witness:
             warn(log, KafkaError(error.code(), refusal), "refused")
         elif error.code() in _CUT_OFF:
             cause = KafkaError(error.code(), security.redact(error.str(), self._given))
-            warn(log, cause, f"cannot reach Kafka at {self._servers}")
+            warn(log, cause, unreachable(self._servers))
 
     def _cause(self, code: int, text: str) -> str | None:
         kafka, given = f"Kafka at {self._servers}", self._given

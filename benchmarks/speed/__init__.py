@@ -3,6 +3,8 @@
 import gc
 import importlib
 
+from streamrec.cli.run import GC_THRESHOLDS
+
 IN_MEMORY = {
     "scoring": "scoring.measure",
     "step": "step.measure",
@@ -13,6 +15,6 @@ ON_KAFKA = ("throughput", "latency", "cost", "freshness", "million", "startup", 
 
 
 def run(name: str, *arguments: object) -> dict[str, float]:
-    gc.set_threshold(100_000, 20, 20)  # as `streamrec run` does
+    gc.set_threshold(*GC_THRESHOLDS)
     module, function = IN_MEMORY.get(name, f"live.{name}").split(".")
     return getattr(importlib.import_module(f"benchmarks.speed.{module}"), function)(*arguments)

@@ -6,6 +6,7 @@ import sys
 import time
 from typing import Any
 
+from streamrec.cli.run import GC_THRESHOLDS
 from streamrec.settings import Connection
 from streamrec.stream import clients
 
@@ -62,5 +63,5 @@ def faust_copy(connection: Connection, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(100_000, 20, 20)  # as `streamrec run` does
+    gc.set_threshold(*GC_THRESHOLDS)
     {"echo": echo, "faust": faust_copy}[sys.argv[1]](Connection(*sys.argv[2:4]), sys.argv[4])

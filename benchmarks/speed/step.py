@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -79,19 +78,14 @@ class Rig:
         self._outcomes += [record[1] for record in written if record[0] == "outcomes"]
         if self.now - self._learned_at >= self.settings.learn_interval:
             start = time.process_time()
-            published = self.learner.step(self._unpacked(), self.now)
+            outcomes = self.learner.read((value, self.now) for value in self._outcomes)
+            published = self.learner.step(outcomes, self.now)
             middle = time.process_time()
             for record in published:
                 self.ranker.snapshot.apply(*record)
             self.learner_seconds += middle - start
             self.ranker_seconds += time.process_time() - middle
             self._outcomes, self._learned_at = [], self.now
-
-    def _unpacked(self) -> Iterator[messages.Outcome]:
-        for value in self._outcomes:
-            some = messages.unpack_outcomes(value)
-            self.learner.count_delays(some, self.now)
-            yield from some
 
     def run(self, visits: int) -> tuple[float, float]:
         """Visits a CPU-second of the ranker, and of the learner."""

@@ -16,6 +16,8 @@ from streamrec.settings import Settings
 
 log = logging.getLogger(__name__)
 
+GC_THRESHOLDS = 100_000, 20, 20  # batches make many objects and no cycles
+
 
 @with_settings(Settings)
 def run(
@@ -55,7 +57,7 @@ def _serve(settings: Settings, role: str, metrics_host: str, metrics_port: int) 
     wanted = {name.strip() for name in role.lower().split(",")}
     if not wanted <= {*ROLES, "all"}:
         raise UserError(f"--role is one of {', '.join(ROLES)} or all, not {role!r}")
-    gc.set_threshold(100_000, 20, 20)  # batches make many objects and no cycles
+    gc.set_threshold(*GC_THRESHOLDS)
     service = Service(settings, [name for name in ROLES if wanted & {name, "all"}])
     with (
         http.serve(service, metrics_host, metrics_port) if metrics_port else nullcontext(),

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -91,6 +91,13 @@ class Learner:
             self._learn(model, lesson, clicked)
         self._retire()
         return self._publish(now)
+
+    def read(self, records: Iterable[tuple[bytes, float]]) -> Iterator[Outcome]:
+        """The outcomes in these records, each given with when it was written. Counts the delays."""
+        for value, written_at in records:
+            outcomes = messages.unpack_outcomes(value)
+            self.count_delays(outcomes, written_at)
+            yield from outcomes
 
     def count_delays(self, outcomes: Iterable[Outcome], written_at: float) -> None:
         """Note how long visits waited. Their answers were written along with these outcomes."""

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from streamrec import security
 from streamrec.errors import UserError
-from streamrec.refusals import Witness, create
+from streamrec.refusals import Witness, create, unreachable
 from streamrec.settings import Connection
 from streamrec.stream import permissions
 
@@ -102,10 +102,6 @@ def within(seconds: float, call: Callable[[], None]) -> None:
         raise errors.pop()  # left in the list, it would make a cycle that holds the client
 
 
-def unreachable(connection: Connection) -> str:
-    return f"cannot reach Kafka at {connection.bootstrap_servers}"
-
-
 def admin(connection: Connection) -> AdminClient:
     return _make(_Admin, connection, {}, {"allow.auto.create.topics": False})
 
@@ -129,7 +125,7 @@ def cluster(connection: Connection, client: AdminClient, timeout: float = 10) ->
             pass
         if refusal := client.witness.investigate():
             raise UserError(refusal)
-    raise Unreachable(f"{unreachable(connection)}: {cause}")
+    raise Unreachable(f"{unreachable(connection.bootstrap_servers)}: {cause}")
 
 
 def busy_groups(client: AdminClient) -> set[str]:
@@ -199,5 +195,5 @@ def send(connection: Connection, topic: str, partition: int, records: list[Any])
     for key, value in records:
         client.produce(connection.topic(topic), value, key, partition)
     if client.flush(30) or errors:
-        cause = errors[0].str() if errors else unreachable(connection)
+        cause = errors[0].str() if errors else unreachable(connection.bootstrap_servers)
         raise UserError(f"could not write to {connection.topic(topic)}: {cause}")

@@ -5,12 +5,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from streamrec.nrms.model import load_model
 from streamrec.ranking.learner import OWN_POLICIES, Learner
-from streamrec.ranking.messages import CAUSES, Outcome, unpack_outcomes
+from streamrec.ranking.messages import CAUSES
 from streamrec.ranking.snapshot import Head, Snapshot
 from streamrec.ranking.warmup import warm_up
 from streamrec.stream import follower, metrics
@@ -53,15 +52,9 @@ class LearnerWorker(TransactionalWorker):
         if not (learner := self.learner):
             return Batch()
         before = _totals(learner.head)
-
-        def outcomes() -> Iterator[Outcome]:
-            for message in messages:
-                some = unpack_outcomes(message.value())
-                learner.count_delays(some, message.timestamp()[1] / 1000)
-                yield from some
-
+        outcomes = learner.read((m.value(), m.timestamp()[1] / 1000) for m in messages)
         topic = self.settings.topic("bandit-state")
-        records = [(topic, value, key, 0, None) for key, value in learner.step(outcomes(), now)]
+        records = [(topic, value, key, 0, None) for key, value in learner.step(outcomes, now)]
 
         def count() -> None:
             for metric, number in (_totals(learner.head) - before).items():
