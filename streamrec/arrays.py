@@ -18,6 +18,7 @@ _Id = TypeVar("_Id", str, bytes)
 
 STACK_FLOATS = 1024
 
+_POOL_SIZED = 1000
 _LARGEST_HALF = np.float32(65504)
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -103,6 +104,17 @@ def half_floats(values: Array) -> Array:
     return halves
 
 
+@kernel
+def transposed(matrix: Array) -> Array:
+    """A copy, made a few rows at a time so that they stay in the cache."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    for start in range(0, len(matrix), 32):
+        for column in range(matrix.shape[1]):
+            for row in range(np.uint64(start), np.uint64(min(start + 32, len(matrix)))):
+                result[column, row] = matrix[row, column]
+    return result
+
+
 def grown(array: Array, rows: int) -> Array:
     """`array` itself if it has this many rows, else a copy with twice the room, zero-filled."""
     if rows <= len(array):
@@ -125,10 +137,23 @@ class Table(Generic[_Id]):
         self.row_of: dict[_Id, int] = {}
         self.id_of: dict[int, _Id] = {}
         self._free: list[int] = []
+        self._last_found: tuple[list[_Id], Array] | None = None
 
     def find(self, ids: Sequence[_Id]) -> Array:
-        """The rows of these ids, or -1."""
-        return np.fromiter(map(self.row_of.get, ids, repeat(-1)), np.int64, len(ids))
+        """The rows of these ids, or -1. A whole pool asks often, so its answer is kept."""
+        if self._last_found and self._last_found[0] == ids:
+            return self._last_found[1].copy()
+        rows = np.fromiter(map(self.row_of.get, ids, repeat(-1)), np.int64, len(ids))
+        if len(ids) >= _POOL_SIZED:
+            self._last_found = list(ids), rows.copy()
+        return rows
+
+    def get(self, ids: Sequence[_Id]) -> Array:
+        """A copy of these ids' arrays, with zeros for those that are not here."""
+        rows = self.find(ids)
+        found = self.values.take(rows, axis=0)
+        found[rows < 0] = 0
+        return found
 
     def rows(self, ids: Sequence[_Id]) -> Array:
         """The rows of these ids, adding those that are new. This may replace `values`."""
@@ -141,7 +166,7 @@ class Table(Generic[_Id]):
         if (row := self.row_of.get(article_id)) is None:
             row = self._free.pop() if self._free else len(self.row_of)
             self.values = grown(self.values, row + 1)
-            self.row_of[article_id], self.id_of[row] = row, article_id
+            self.row_of[article_id], self.id_of[row], self._last_found = row, article_id, None
         return row
 
     def put(self, article_id: _Id, stored: bytes) -> None:
@@ -152,8 +177,14 @@ class Table(Generic[_Id]):
     def remove(self, article_id: _Id) -> None:
         if (row := self.row_of.pop(article_id, None)) is not None:
             del self.id_of[row]
-            self.values[row] = 0
+            self.values[row], self._last_found = 0, None
             self._free.append(row)
+
+    def copy(self) -> "Table[_Id]":
+        other = Table[_Id]()
+        other.values, other._free = self.values.copy(), self._free.copy()
+        other.row_of, other.id_of = self.row_of.copy(), self.id_of.copy()
+        return other
 
     def idle(self, horizon: float, limit: int) -> list[_Id]:
         """For rows that begin with a time: those not after `horizon`, and any over `limit`."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streamrec.arrays import Array, Table, distinct
+from streamrec.arrays import Array, distinct
 from streamrec.bandit import attention, counters, network
 from streamrec.bandit.features import LINUCB_AT, NETWORK_AT, OWN, RIDGE
 from streamrec.bandit.lessons import Lessons, SlotBatch
@@ -38,11 +38,9 @@ class Learner:
         self.settings = settings
         self.shared, self.reads, self.experiments = stored.shared, stored.reads, stored.experiments
         self.network, self._network_steps = stored.network, stored.network_steps
-        self.counters = Table[str](counters.WIDTH)
+        self.counters = stored.counters
         self.models: dict[str, Sums] = {}
         self._traffic = np.frombuffer(self.shared.traffic)[None].copy()
-        for article_id, row in stored.counters.items():
-            self.counters.put(article_id, row)
         for model, shared in self.shared.models.items():
             sums = self.models[model] = self._new_sums()
             sums.totals += np.frombuffer(shared.totals).reshape(sums.totals.shape)

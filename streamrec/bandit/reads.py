@@ -106,11 +106,8 @@ class ReadCounts:
 
     def reads(self, articles: Sequence[bytes], now: float) -> tuple[Array, Array]:
         """These articles' reads (half-life, n) and the site's (half-life, 1), as they stand now."""
-        table = self.tables[READS]
-        rows = table.find([*articles, _SITE])
-        values = table.values[rows].T
+        values = self.tables[READS].get([*articles, _SITE]).T
         counts = values[1:] * np.exp2(-np.maximum(now - values[0], 0) / HALF_LIVES[:, None])
-        counts *= rows >= 0
         return counts[:, :-1], counts[:, -1:]
 
     def lifts(

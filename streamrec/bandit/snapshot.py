@@ -23,7 +23,6 @@ COUNTERS, SUMS = b"c", b"s"
 SUMS_SHAPE = (OWN, OWN + SHARED + 1)
 
 _NO_SUMS = 0.0, np.zeros(SUMS_SHAPE).tobytes()
-_NO_COUNTS = bytes(8 * counters.WIDTH)
 _BYTES = msgspec.msgpack.Decoder(bytes)
 _SUMS = msgspec.msgpack.Decoder(tuple[bytes, float, bytes])
 _NETWORK = msgspec.msgpack.Decoder(tuple[bytes, int, bytes])
@@ -51,7 +50,7 @@ class Snapshot:
 
     def __init__(self, model: str | None = None) -> None:
         self.shared = SharedState()
-        self.counters: dict[str, bytes] = {}
+        self.counters = Table[str](counters.WIDTH)
         self.sums: dict[str, dict[str, tuple[float, bytes]]] = {}  # by model, then article
         self.reads, self.experiments = ReadCounts(), Experiments()
         self.network, self.network_steps = network.new_network(), 0
@@ -99,16 +98,22 @@ class Snapshot:
             self._take_sums(model.decode(), article_id.decode(), value)
 
     def _take_counters(self, article_id: str, value: bytes | None) -> None:
-        for table in self._solved.values():
-            table.remove(article_id)
+        self._unsolve(article_id, gone=not value)
         if value:
-            self.counters[article_id] = unpack(value, _BYTES, "counters")
+            self.counters.put(article_id, unpack(value, _BYTES, "counters"))
         else:
-            self.counters.pop(article_id, None)
+            self.counters.remove(article_id)
+
+    def _unsolve(self, article_id: str, gone: bool) -> None:
+        """An article that stays keeps its row, so that the table need not look up a pool again."""
+        for table in self._solved.values():
+            if gone:
+                table.remove(article_id)
+            elif (row := table.row_of.get(article_id)) is not None:
+                table.values[row, 0, 0] = 0
 
     def _take_sums(self, model: str, article_id: str, value: bytes | None) -> None:
-        if model in self._solved:
-            self._solved[model].remove(article_id)
+        self._unsolve(article_id, gone=not value)
         if not value:
             self.sums.get(model, {}).pop(article_id, None)
             return
@@ -121,12 +126,8 @@ class Snapshot:
         """These articles' counters, and those of all articles together, as they stand now."""
         site = np.frombuffer(self.shared.traffic)[None]
         return counters.Counts(
-            counters.at(self._counters(article_ids), now), counters.at(site, now)
+            counters.at(self.counters.get(article_ids), now), counters.at(site, now)
         )
-
-    def _counters(self, article_ids: list[str]) -> Array:
-        joined = b"".join([self.counters.get(article_id, _NO_COUNTS) for article_id in article_ids])
-        return np.frombuffer(joined).reshape(-1, counters.WIDTH)
 
     def attention(self, placement: str | None, user_id: str | None) -> float:
         if self._attention is None:
@@ -144,7 +145,7 @@ class Snapshot:
     def _settled(self, model: str, article_ids: list[str]) -> Array:
         """The sums as they are solved: in expected clicks, less the showings that await theirs."""
         sums = self.shared.weighed(self.article_sums(model, article_ids))
-        sums[:, :, :-1] *= counters.settled_share(self._counters(article_ids))[:, None, None]
+        sums[:, :, :-1] *= counters.settled_share(self.counters.get(article_ids))[:, None, None]
         return sums
 
     def solved(self, model: str, article_ids: list[str]) -> tuple[Array, Array]:
@@ -152,11 +153,11 @@ class Snapshot:
         if model not in self._solved:
             self._solved[model] = Table(*SUMS_SHAPE, dtype=np.float32)
         table = self._solved[model]
-        rows = table.find(article_ids)
-        if len(missing := np.flatnonzero(rows < 0)):
-            ids = [article_ids[place] for place in missing.tolist()]
-            rows[missing] = table.rows(ids)
-            table.values[rows[missing]] = linucb.solve_articles(self._settled(model, ids), RIDGE)
+        rows = table.rows(article_ids)
+        # A solved row begins with A⁻¹'s diagonal, which is never zero.
+        if len(places := np.flatnonzero(table.values[rows, 0, 0] == 0)):
+            ids = [article_ids[place] for place in places.tolist()]
+            table.values[rows[places]] = linucb.solve_articles(self._settled(model, ids), RIDGE)
         return table.values, rows
 
     def shared_weights(self, model: str, hybrid: bool) -> tuple[Array, Array]:

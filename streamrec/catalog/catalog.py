@@ -124,8 +124,9 @@ class Catalog:
         self.unencoded: dict[str, Entry] = {}  # those whose present text this model has not seen
         # When the articles that last got their first vector had arrived, for whoever times that.
         self.newcomers = deque[float](maxlen=10_000)
-        self.version = 0
-        self.by_row: dict[int, Entry] = {}
+        self.version = 0  # rises with each change that a pool could show
+        # These arrays have a row for each entry.
+        self.ids, self.keys = np.zeros(1, object), np.zeros(1, object)  # a key is an id as bytes
         self.vectors = np.zeros((1, dim), np.float32)
         self.facts = np.zeros(1, _FACTS)
         self.duplicates = StoryIndex()
@@ -151,7 +152,8 @@ class Catalog:
             change = unpack(value, _PIN_CHANGE) if value else None
             self.pin_changes.apply(article_id, int(detail), change)
             return
-        self.version += 1
+        # A new article is in no pool until its vector comes.
+        self.version += kind != REVISION or article_id in self.entries
         if kind == PIN:
             self.pins.pop(key, None)
             if value:
@@ -171,13 +173,13 @@ class Catalog:
         else:
             self.unencoded.pop(article_id, None)
         if not entry.revisions and not entry.encoded:
-            del self.entries[article_id], self.by_row[entry.row]
+            del self.entries[article_id]
             self.index.hashes[entry.row] = 0
             self._free_rows.append(entry.row)
 
     def _add(self, article_id: str) -> Entry:
         row = self._free_rows.pop() if self._free_rows else len(self.entries)
-        for name in ("vectors", "facts", "stamps"):
+        for name in ("ids", "keys", "vectors", "facts", "stamps"):
             setattr(self, name, grown(getattr(self, name), row + 1))
         table, hashes = self.index.table, grown(self.index.hashes, row + 1)
         [hashes[row]] = hash_ids([article_id])
@@ -188,9 +190,8 @@ class Catalog:
         else:
             insert(table, hashes[row], row)
             self.index = Index(table, hashes)
-        entry = self.entries[article_id] = self.by_row[row] = Entry(
-            article_id, article_id.encode(), row
-        )
+        self.ids[row], self.keys[row] = article_id, article_id.encode()
+        entry = self.entries[article_id] = Entry(article_id, self.keys[row], row)
         return entry
 
     def _revise(self, entry: Entry, key: bytes, value: bytes | None) -> None:

@@ -53,11 +53,11 @@ class StoryIndex:
     def copies(self, stories: NDArray[np.uint64]) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """Pairs of a position in `stories` and another held key of the same story, in order."""
         copies, positions, others = self._copies, [], []
-        for position, key in enumerate(stories.tolist()):
-            if key in copies:
-                for other in sorted(copies.of(key)):
-                    positions.append(position)
-                    others.append(other)
+        copied = np.isin(stories, np.fromiter(copies, np.uint64, len(copies)))
+        for position in np.flatnonzero(copied).tolist():
+            for other in sorted(copies.of(int(stories[position]))):
+                positions.append(position)
+                others.append(other)
         return np.array(positions, np.int64), np.array(others, np.uint64)
 
     def _count(self, title: str, change: int) -> int:

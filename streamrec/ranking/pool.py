@@ -1,11 +1,11 @@
-"""The articles that visits choose from, laid out in columns. It never changes once it is built."""
+"""The articles that visits choose from, laid out in columns. It holds for one catalog version."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from streamrec.arrays import Array
+from streamrec.arrays import Array, transposed
 from streamrec.catalog.catalog import Catalog, Pin
 from streamrec.catalog.index import Stories, index_of, stories_of
 from streamrec.events import Article
@@ -19,14 +19,11 @@ class Pool:
 
     def __init__(self, catalog: Catalog, rows: Array, pins: Sequence[Pin]) -> None:
         self.pins, self._catalog = pins, catalog
-        entries = list(map(catalog.by_row.__getitem__, rows.tolist()))
-        self._states = [entry.state for entry in entries]
-        self.ids = [entry.article_id for entry in entries]
-        self.keys = [entry.key for entry in entries]  # the ids as bytes
-        self.columns = dict(zip(self.ids, range(len(entries)), strict=True))
-        self.vectors = catalog.vectors[rows]
+        self.ids: list[str] = catalog.ids[rows].tolist()
+        self.keys: list[bytes] = catalog.keys[rows].tolist()
+        self.vectors = catalog.vectors.take(rows, axis=0)
         self.index = index_of(catalog.index.hashes[rows])
-        facts = catalog.facts[rows]
+        facts = catalog.facts.take(rows)
         self.born, self.repeatable = facts["born"].copy(), facts["repeatable"].copy()
         self.locked = facts["locked"].copy()
         self.stories: Stories = stories_of(facts["story"].copy(), catalog.duplicates)
@@ -38,6 +35,19 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        return dict(zip(self.ids, range(len(self)), strict=True))
+
+    def similarity(self, vectors: Array) -> Array:
+        """These b vectors' products with the articles', as (b, n)."""
+        return vectors @ self._transposed
+
+    @cached_property
+    def _transposed(self) -> Array:
+        """For a few readers at a time, BLAS is over twice as quick with this layout."""
+        return transposed(self.vectors)
 
     def find(self, article_ids: Iterable[str]) -> list[int]:
         """The columns of those of these articles that are here."""
@@ -93,8 +103,9 @@ class Pool:
 
     def _by_label(self, labels_of: Callable[[Article], Iterable[str]]) -> dict[str, Array]:
         columns: dict[str, list[int]] = {}
-        for column, state in enumerate(self._states):
-            for label in labels_of(state.article) if state.article else ():
+        for column, article_id in enumerate(self.ids):
+            article = self._catalog.entries[article_id].state.article
+            for label in labels_of(article) if article else ():
                 columns.setdefault(label, []).append(column)
         return {label: np.array(found) for label, found in columns.items()}
 
@@ -131,7 +142,7 @@ def _kept(catalog: Catalog, rows: Array, limit: int, read: Callable[[list[bytes]
     An archive that is sent again with no dates looks like the newest. So a quarter of the pool is
     kept for what is being read, and half for the newest that have a `published_at`.
     """
-    reads = read([catalog.by_row[row].key for row in rows.tolist()])
+    reads = read(catalog.keys[rows].tolist())
     most_read = np.argsort(-reads, kind="stable")[: limit // 4]
     kept = np.zeros(len(rows), bool)
     kept[most_read[reads[most_read] >= _BEING_READ]] = True

@@ -115,7 +115,7 @@ class ScoredPool:
             return counts.lifts(kind, groups, pool.index, self._read_shares)
 
         pairs = Pairs(
-            vectors @ pool.vectors.T,
+            pool.similarity(vectors),
             shares,
             past.read,
             past.showings,
@@ -138,7 +138,7 @@ class ScoredPool:
         similarity = np.zeros((len(pages), len(self.pool)), np.float32)
         if known := [place for place, page in enumerate(pages) if page in entries]:
             vectors = self._catalog.vectors[[entries[pages[place]].row for place in known]]
-            similarity[known] = _unit(vectors) @ self.pool.vectors.T
+            similarity[known] = self.pool.similarity(_unit(vectors))
         return similarity
 
     def _context_lifts(self, context: bytes) -> Array:

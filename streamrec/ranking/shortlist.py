@@ -7,6 +7,7 @@ from streamrec.arrays import Array, inlined, kernel
 BARRED, LAST_RESORT, ELIGIBLE = 0, 1, 2  # an article's standing for one visit
 
 _OUT = np.float32(-np.inf)
+_FEW = 200  # up to here, counting with SIMD is quicker than a sort
 
 
 @kernel
@@ -16,7 +17,9 @@ def shortlist(scores: Array, standing: Array, visits: Array, length: int) -> tup
     A row is best first: by standing, then by score, then by the articles' order.
     """
     listed, sizes = np.zeros((len(visits), length), np.int64), np.zeros(len(visits), np.int64)
-    of_tier, group_best = np.empty(scores.shape[1], np.float32), np.empty(4 * length, np.float32)
+    of_tier = np.empty(scores.shape[1], np.float32)
+    # An odd number of groups, or sections that publish in turn would put the best in a few of them.
+    group_best = np.empty(4 * length + 1, np.float32)
     found, found_scores = np.empty(len(of_tier), np.int64), np.empty(len(of_tier), np.float32)
     for row in range(len(visits)):
         b = np.uint64(visits[row])
@@ -28,10 +31,15 @@ def shortlist(scores: Array, standing: Array, visits: Array, length: int) -> tup
                 score = scores[b, a]
                 of_tier[a] = score if standing[b, a] == tier else _OUT
             count = _gather(of_tier, _floor(of_tier, room, group_best), room, found, found_scores)
-            for i in range(count):
-                rank = _rank(found_scores, count, i)
-                if rank < room:
-                    listed[row, sizes[row] + rank] = found[i]
+            if count > _FEW:
+                order = np.argsort(-found_scores[:count], kind="mergesort")
+                for i in range(min(count, room)):
+                    listed[row, sizes[row] + i] = found[order[i]]
+            else:
+                for i in range(count):
+                    rank = _rank(found_scores, count, i)
+                    if rank < room:
+                        listed[row, sizes[row] + rank] = found[i]
             sizes[row] += min(count, room)
     return listed, sizes
 
@@ -76,7 +84,7 @@ def _gather(scores: Array, floor: np.float32, ties: int, found: Array, found_sco
 
 @inlined
 def _rank(scores: Array, count: int, i: int) -> np.int32:
-    """How many come before entry i. For a few dozen, counting with SIMD is quicker than a sort."""
+    """How many come before entry i."""
     rank, score = np.int32(0), scores[i]
     for j in range(count):
         earlier = np.int32(j) < np.int32(i)

@@ -72,7 +72,8 @@ class MemoryApi:
 
     def publish(self, article_id, title=None, **fields):
         article, catalog = Article(article_id, title or article_id, **fields), self.replica.catalog
-        vector = np.random.default_rng(catalog.version).normal(size=MODEL.dim) / MODEL.dim**0.5
+        # They are a little alike, as real headlines are, so that each has a related one.
+        vector = np.random.default_rng(catalog.version).normal(0.3, 1, MODEL.dim) / MODEL.dim**0.5
         catalog.apply(*revision_record(Revision(article, time.time() - 1, catalog.version, 0, 1e4)))
         catalog.apply(*vector_record(article_id, MODEL.id, text_hash(article), vector))
 

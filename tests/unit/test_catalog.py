@@ -174,5 +174,5 @@ def test_records_give_the_same_catalog_in_any_order():
     backwards = Catalog(desk.ranker.catalog.model)
     for record in reversed(desk.topics["catalog"].items()):
         backwards.apply(*record)
-    live = [backwards.by_row[row] for row in backwards.live_rows(desk.now)]
+    live = [backwards.entries[i] for i in backwards.ids[backwards.live_rows(desk.now)]]
     assert sorted(entry.title for entry in live) == ["Edited", "a0", "a3"]

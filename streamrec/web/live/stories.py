@@ -20,4 +20,4 @@ def headline(entry: Entry) -> dict[str, Any]:
 
 def newest(catalog: Catalog, now: float, limit: int) -> list[dict[str, Any]]:
     rows = catalog.newest_first(catalog.live_rows(now))[:limit]
-    return [headline(catalog.by_row[row]) for row in rows.tolist()]
+    return [headline(catalog.entries[article_id]) for article_id in catalog.ids[rows]]

@@ -6,11 +6,12 @@ in which a lower slot counts for less. So it is the top slot's rate, among those
 
 import math
 from collections import deque
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrec.arrays import Array
+from streamrec.arrays import Array, Table
 from streamrec.bandit import counters
 from streamrec.catalog.catalog import Catalog
 from streamrec.web.live.stories import headline
@@ -18,12 +19,11 @@ from streamrec.web.live.stories import headline
 WINDOWS = (60, 300, 900, 3600)  # seconds; the shortest with enough clicks is used
 ENOUGH_CLICKS = 100
 _MARKS = 12  # in each window
-_NOTHING = bytes(8 * counters.WIDTH)
 
 
 class Mark(NamedTuple):
     time: float
-    counters: dict[str, bytes]  # by article
+    counters: Table[str]
 
 
 def click_rate(clicks: float, exposure: float) -> tuple[float, float] | tuple[None, None]:
@@ -44,26 +44,27 @@ class Trending:
         self._marks = {window: deque[Mark]() for window in WINDOWS}
         self._started = math.inf
 
-    def mark(self, rows: dict[str, bytes], time: float, now: float) -> None:
+    def mark(self, rows: Table[str], time: float, now: float) -> None:
         """Note the counters as they stood at `time`, for the windows that reach back to it."""
         mark = None
         for window, marks in self._marks.items():
             due = not marks or abs(time - marks[-1].time) >= window / _MARKS
             if due and now - time <= window:
-                marks.append(mark := mark or Mark(time, dict(rows)))
+                marks.append(mark := mark or Mark(time, rows.copy()))
                 self._started = min(self._started, time)
             while marks and now - marks[0].time > window:
                 marks.popleft()
 
     def update(
-        self, catalog: Catalog, latest: dict[str, bytes], now: float, limit: int
+        self, catalog: Catalog, latest: Table[str], now: float, limit: int
     ) -> dict[str, Any]:
         """`trending` has the live stories with the most clicks in the last `trending_seconds`."""
         self.mark(latest, now, now)
+        known = list(latest.row_of)
         for window in WINDOWS:
             earlier = self._marks[window][0].counters
-            changed = [i for i, row in latest.items() if row != earlier.get(i)]
-            ids = [i for i in changed if catalog.is_live(i, now)]
+            changed = (latest.get(known) != earlier.get(known)).any(axis=1)
+            ids = [i for i in compress(known, changed.tolist()) if catalog.is_live(i, now)]
             exposure, clicks = _counts(latest, ids, now) - _counts(earlier, ids, now)
             if clicks.round().sum() >= ENOUGH_CLICKS:
                 break
@@ -76,7 +77,6 @@ class Trending:
         return {"trending": stories, "trending_seconds": min(window, now - self._started)}
 
 
-def _counts(rows: dict[str, bytes], ids: list[str], now: float) -> Array:
+def _counts(rows: Table[str], ids: list[str], now: float) -> Array:
     """Exposure and clicks. They fade by at most 3% in the longest window."""
-    joined = np.frombuffer(b"".join([rows.get(i, _NOTHING) for i in ids]))
-    return counters.at(joined.reshape(-1, counters.WIDTH), now)[:, counters.LAST_24H]
+    return counters.at(rows.get(ids), now)[:, counters.LAST_24H]
