@@ -18,7 +18,6 @@ from functools import partial
 from typing import Any
 
 from confluent_kafka import (
-    OFFSET_END,
     Consumer,
     KafkaError,
     KafkaException,
@@ -153,10 +152,9 @@ class TransactionalWorker(Worker):
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._arriving = (self._arriving or set()) | {(p.topic, p.partition) for p in partitions}
         self._member = consumer.memberid()
-        # They wait until their restore has found where to go on.
-        consumer.incremental_assign(
-            [TopicPartition(p.topic, p.partition, OFFSET_END) for p in partitions]
-        )
+        # They wait until their restore has found where to go on. Never park them at OFFSET_END:
+        # if that lookup is answered after our seek, librdkafka repeats it and skips to the end.
+        consumer.incremental_assign([TopicPartition(p.topic, p.partition, 0) for p in partitions])
         consumer.pause(partitions)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:

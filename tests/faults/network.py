@@ -10,6 +10,7 @@ from streamrec.local.broker import LocalKafka
 from tests.faults.fleet import free_port
 
 CUT = float("inf")
+LIST_OFFSETS = b"\0\2"  # a request's kind, which follows its four bytes of length
 
 
 class ProxiedKafka(LocalKafka):
@@ -44,9 +45,12 @@ class ProxiedKafka(LocalKafka):
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     @contextmanager
-    def delaying(self, pid, seconds):
-        """Holds each of the process's packets this long. What a cut has held arrives after it."""
-        self._delays[pid] = seconds
+    def delaying(self, pid, seconds, kind=b""):
+        """Holds the process's packets this long, or only its requests of one kind.
+
+        What a cut has held arrives after it.
+        """
+        self._delays[pid] = seconds, kind
         try:
             yield
         finally:
@@ -55,11 +59,11 @@ class ProxiedKafka(LocalKafka):
     async def _join(self, real, client_reader, client_writer):
         port, is_own = client_writer.get_extra_info("peername")[1], {}
 
-        def delay():
-            for pid, seconds in list(self._delays.items()):
+        def delay(data):
+            for pid, (seconds, kind) in list(self._delays.items()):
                 if pid not in is_own:
                     is_own[pid] = _has_port(pid, port)
-                if is_own[pid]:
+                if is_own[pid] and data.startswith(kind, 4 if kind else 0):
                     return seconds
             return 0
 
@@ -67,7 +71,7 @@ class ProxiedKafka(LocalKafka):
             with suppress(OSError):
                 while data := await reader.read(1 << 18):
                     due = self._loop.time()
-                    while self._loop.time() < due + delay():
+                    while self._loop.time() < due + delay(data):
                         await asyncio.sleep(0.02)
                     writer.write(data)
                     await writer.drain()
