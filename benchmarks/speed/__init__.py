@@ -14,7 +14,7 @@ IN_MEMORY = {
 }
 _LIVE = "throughput", "latency", "cost", "freshness", "million", "recovery", "startup", "soak"
 ON_KAFKA = {name: f"live.{name}" for name in _LIVE}
-ON_KAFKA |= {"api": "api.everything", "api-quick": "api.quickly"}
+ON_KAFKA |= {"archive": "archive.measure", "api": "api.everything", "api-quick": "api.quickly"}
 ON_REQUEST = "recovery", "soak", "api-quick"
 
 

@@ -1,4 +1,4 @@
-"""The long fault run: phases on one broker and on three. Prints Markdown tables."""
+"""The long fault run: phases on one broker, on three, and through an upgrade. Prints Markdown."""
 
 import argparse
 import shutil
@@ -10,28 +10,43 @@ from pathlib import Path
 
 from streamrec.settings import Settings
 from tests.faults import report
-from tests.faults.injector import EVERY_FAULT
+from tests.faults.injector import BEFORE_UPGRADE, EVERY_FAULT
 from tests.faults.network import ProxiedKafka
 from tests.faults.oracle import Rules
 from tests.faults.trial import FULL_FLEET, trial
+from tests.support import release
 
-# The brokers, and what counts as shown.
-_PHASES = (1, "recommendations"), (1, "impressions"), (3, "recommendations")
-_ROUNDS = "how often to inject every kind of fault: on one broker, with impressions, and on three"
+# Each phase's name, brokers and rules.
+_PHASES = (
+    ("One broker", 1, Rules()),
+    ("Impressions", 1, Rules("impressions")),
+    ("Three brokers", 3, Rules()),
+    ("Upgrade", 1, Rules(upgraded=True)),
+)
+_ROUNDS = "how often to inject every kind of fault, in each phase: " + ", ".join(
+    name.lower() for name, *_ in _PHASES
+)
 
 
 def say(line):
     print(time.strftime("%H:%M:%S"), line, file=sys.stderr, flush=True)
 
 
-def run_phase(options, folder, brokers, learn_from, rounds):
-    say(f"starting {brokers} broker(s) and the service in {folder}")
+def run_phase(options, seed, folder, name, brokers, rules, rounds):
+    say(f"{name}, seed {seed}: starting in {folder}")
     module = f"tests.faults.{'no_transactions' if options.no_transactions else 'clock'}"
+    first, roles = module, FULL_FLEET
+    if rules.upgraded:
+        release.unpack()
+        first, roles = release.__name__, [role for role in roles if role != "api"]
     with ProxiedKafka(folder / "kafka", brokers) as cluster:
-        place, rules = (cluster.bootstrap_servers, "faults-", folder), Rules(learn_from)
-        with trial(*place, FULL_FLEET, options.session_timeout, cluster, module, rules) as running:
+        place = cluster.bootstrap_servers, "faults-", folder
+        with trial(*place, roles, options.session_timeout, cluster, first, rules) as running:
             started = time.monotonic()
-            with running.under_load(f"{options.seed}-{folder.name}", options.rate, say) as injector:
+            with running.under_load(f"{seed}-{folder.name}", options.rate, say) as injector:
+                if rules.upgraded:
+                    injector.round(BEFORE_UPGRADE)
+                    injector.upgrade(module, FULL_FLEET)
                 for number in range(rounds):
                     injector.round(EVERY_FAULT)
                     if number == 0:
@@ -46,16 +61,16 @@ def run_phase(options, folder, brokers, learn_from, rounds):
             )
     for problem in audit.problems:
         say(f"FAILED {problem}")
-    aborted = written - committed
-    found = injector.faults, injector.compacted, aborted, audit
-    return report.Phase(brokers, learn_from, seconds, *found)
+    say(f"{len(injector.faults)} faults, and {len(audit.problems)} checks failed")
+    found = injector.faults, injector.compacted, written - committed, audit
+    return report.Phase(name, seconds, *found)
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
     add = parser.add_argument
-    add("--seed", type=int, default=1)
-    add("--rounds", type=int, nargs=3, default=(2, 1, 1), metavar="N", help=_ROUNDS)
+    add("--seed", type=int, nargs="+", default=[1], help="each makes a run, and they are added up")
+    add("--rounds", type=int, nargs=4, default=(2, 1, 1, 1), metavar="N", help=_ROUNDS)
     add("--rate", type=int, default=100, help="visits a second")
     add("--session-timeout", type=float, default=Settings.session_timeout, help="in seconds")
     add("--no-transactions", action="store_true", help="run at least once; the audit should fail")
@@ -64,11 +79,15 @@ def main():
         parser.error("a run needs at least one round, and a rate of at least 1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder, phases = Path(tempfile.mkdtemp(prefix="streamrec-faults-")), []
-    for number, (phase, rounds) in enumerate(zip(_PHASES, options.rounds, strict=True)):
-        if rounds:
-            phases.append(run_phase(options, folder / str(number), *phase, rounds))
+    for seed in options.seed:
+        for number, (phase, rounds) in enumerate(zip(_PHASES, options.rounds, strict=True)):
+            if rounds:
+                place = folder / str(seed) / str(number)
+                phases.append(run_phase(options, seed, place, *phase, rounds))
+                if not phases[-1].audit.problems:
+                    shutil.rmtree(place)
     print(
-        f"Seed {options.seed}, {options.rate} visits a second, "
+        f"Seeds: {', '.join(map(str, options.seed))}. {options.rate} visits a second, "
         f"`--session-timeout {options.session_timeout:g}`: "
         f"{sum(len(phase.faults) for phase in phases):,} faults.",
         report.totals(phases),

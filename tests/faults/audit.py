@@ -28,7 +28,7 @@ TOLERANCE = 1e-10
 class Audit:
     oracle: Oracle
     problems: list[str]
-    largest_error: float
+    largest_error: float | None
     expired: int  # slates
 
 
@@ -43,24 +43,29 @@ def audit(logs, rules, logged_by_api, catalog=True):
     for record in logs.read("bandit-state"):
         snapshot.apply(record.key, record.value)
     logged, lessons, reading_times = _read_outcomes(logs)
-    errors = _errors(snapshot, lessons)
+    expected_counts, counts = dict(oracle.counts), _counts(snapshot.shared, len(waiting))
+    if rules.upgraded:  # the last release counted no reads, and its sums were of other features
+        errors = {}
+        del expected_counts["reads"], counts["reads"]
+    else:
+        errors = _errors(snapshot, lessons)
     still_open = {key for table in tables.values() for key in (*table.slates, *table.inert)}
     expired = [at for key, at in oracle.arrivals.items() if visit_key(*key) not in still_open]
     timed = {slot: ms for slot, ms in oracle.reading_times.items() if ms}
     problems = [
         *oracle.problems,
         *_check_histories(tables, oracle),
-        *differences("counts", dict(oracle.counts), _counts(snapshot.shared, len(waiting))),
+        *differences("counts", expected_counts, counts),
         *differences("outcomes", {key: [ids] for key, ids in oracle.slates.items()}, logged),
         *differences("reading times", timed, reading_times),
-        *_check_reads(snapshot, oracle),
+        *(() if rules.upgraded else _check_reads(snapshot, oracle)),
         *(_check_catalog(logs, oracle) if catalog else ()),
     ]
     if early := sum(at > state_time - rules.window for at in expired):
         problems.append(f"open slates: {early} were closed before their time")
     if wrong := [name for name, error in errors.items() if not error <= TOLERANCE]:
         problems.append(f"sums: {len(wrong)} of {len(errors)} differ, such as {wrong[:4]}")
-    return Audit(oracle, problems, max(errors.values(), default=0.0), len(expired))
+    return Audit(oracle, problems, max(errors.values(), default=None), len(expired))
 
 
 def _counts(state, waiting):

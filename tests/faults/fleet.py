@@ -86,13 +86,15 @@ class Process:
 
 
 class Fleet:
-    """Use it as a context manager. `module` is what Python runs in place of the command."""
+    """Use it as a context manager. `module` is what Python runs in place of the command.
+
+    It and `model` hold for the processes that start from now on.
+    """
 
     def __init__(self, servers, prefix, folder, flags=(), module="streamrec"):
         self.servers, self.prefix, self.folder = servers, prefix, Path(folder)
-        self._command = [sys.executable, "-m", module, "run", *flags]
-        self._command += ["--bootstrap-servers", servers, "--topic-prefix", prefix]
-        self.model = None  # for the processes that start from now on
+        self._flags = [*flags, "--bootstrap-servers", servers, "--topic-prefix", prefix]
+        self.module, self.model = module, None
         self._started, self._running = [], []
         self._lock = threading.Lock()
 
@@ -123,7 +125,7 @@ class Fleet:
             inherited = {k: v for k, v in os.environ.items() if not k.startswith("STREAMREC_")}
             with log_file.open("w") as log:
                 popen = subprocess.Popen(
-                    [*self._command, *flags],
+                    [sys.executable, "-m", self.module, "run", *self._flags, *flags],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -146,6 +148,12 @@ class Fleet:
     def terminate(self, process):
         if status := self._end(process, signal.SIGTERM):
             raise Broken(f"{process.role} met SIGTERM with status {status}:\n{process.log[-3000:]}")
+
+    def retire(self):
+        """Gives the processes that run now, which from here on may end by themselves."""
+        with self._lock:
+            retired, self._running = self._running, []
+        return retired
 
     def _end(self, process, number):
         with self._lock:

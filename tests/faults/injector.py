@@ -10,18 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.faults.fleet import Broken, wait_for
-from tests.faults.network import CUT
+from tests.faults.network import CUT, LIST_OFFSETS
 
 OTHER_MODEL = Path(__file__).parents[1] / "fixtures" / "model-v1"
+_MET_NEWER_STATE = 2  # an exit status
 _EACH = ("kill", "pause", "terminate", "scale", "cut", "slow", "jump")
 # Lanes run side by side, since each holds up a different result. A lane's faults come in turn.
+# The quick lanes go round twice, so that they last as long as the first.
 EVERY_FAULT = (
     [(kind, role) for role in ("intake", "ranker") for kind in ("kill", *_EACH)]
-    + [("crash_broker", "broker")],
-    [(kind, "learner") for kind in ("kill", *_EACH)],
+    + [("slow_start", "intake"), ("crash_broker", "broker")],
+    [(kind, "learner") for kind in ("kill", *_EACH)] * 2,
     [(kind, "articles") for kind in _EACH],
-    [(kind, "api") for kind in _EACH],
+    [(kind, "api") for kind in _EACH] * 2,
 )
+BEFORE_UPGRADE = [("kill", "intake"), ("kill", "ranker")], [("kill", "learner")]
 
 
 @dataclass
@@ -101,6 +104,16 @@ class Injector:
             self.fleet.terminate(victim)
             self.fleet.start(role)
 
+    def slow_start(self, role, rng):
+        """As beside a broker that has just started: the restore ends before a lookup does."""
+        victim = self._victim(role, rng)
+        with self._timed("Restarted, with slow offset lookups", role):
+            self.fleet.terminate(victim)
+            process = self.fleet.start(role)
+            with self.cluster.delaying(process.popen.pid, 0.3, LIST_OFFSETS):
+                self._wait(lambda: process.metric("partitions"), f"the new {role}'s partitions")
+                time.sleep(4)
+
     def pause(self, role, rng):
         """For up to twice the group's timeout, which by default passes a transaction's too."""
         victim = self._victim(role, rng)
@@ -144,6 +157,20 @@ class Injector:
                 for old in fleet.running(role):
                     fleet.wait_until_ready(fleet.start(role))
                     fleet.terminate(old)
+
+    def upgrade(self, module, roles):
+        """To these processes, as the manual says. An old one that does not stop is killed."""
+        fleet = self.fleet
+        fleet.module, old = module, fleet.retire()
+        with self._timed("Upgrade from the last release", "all"):
+            for role in sorted(roles, key=("ranker", "learner", "intake", "articles", "api").index):
+                fleet.wait_until_ready(fleet.start(role))
+                if found := [process for process in old if process.role == role]:
+                    old.remove(victim := found[0])
+                    victim.popen.kill()
+                    if victim.popen.wait() not in (-signal.SIGKILL, _MET_NEWER_STATE):
+                        raise Broken(f"the old {role} crashed:\n{victim.log[-3000:]}")
+        self.load.first_release = False
 
     def scale(self, role, rng):
         with self._timed("Worker added", role):

@@ -62,6 +62,8 @@ class Load:
 
     def __init__(self, logs, seed, rate, publishing=True, rules=Rules()):  # noqa: B008
         self.logs, self.rate, self.publishing, self.rules = logs, rate, publishing, rules
+        # It knows no sign-ins or reading times, and takes an unmatched click's repeat for a read.
+        self.first_release = rules.upgraded
         self._late = deque()  # clicks that are kept until their slates have expired
         self.answers, self.heads, self.vectors = Meter(), Meter(), Meter()
         self.visits = 0
@@ -159,7 +161,7 @@ class Load:
         visit = {"visit_id": name, "count": rng.choice((1, 3, 5, 10))}
         [kind] = rng.choices(
             ("clicker", "browser", "passer-by", "device", "heavy", "anonymous"),
-            (48, 15, 8, 2, 15, 12),
+            (48, 15, 8, 0 if self.first_release else 2, 15, 12),
         )
         if kind == "clicker":
             visit["user_id"] = f"clicker-{reader}"
@@ -233,8 +235,10 @@ class Load:
             due = time.monotonic() + self.rules.window + rng.uniform(1, 20)
             return self._late.append((due, ids | {"article_id": served[0]}))
         clicked = [article_id for article_id in served if rng.random() < 0.06]
-        for article_id in clicked + [NO_SUCH_ARTICLE] * (rng.random() < 0.01):
+        clicked += [NO_SUCH_ARTICLE] * (rng.random() < 0.01 and not self.first_release)
+        for article_id in clicked:
             click = ids | {"article_id": article_id}
             for _ in range(rng.choice((1, 1, 2, 3))):  # repeats, with reading times in any order
-                self.send("click", click | {"dwell_ms": rng.choice((None, 900, 20_000, 75_000))})
+                ms = None if self.first_release else rng.choice((None, 900, 20_000, 75_000))
+                self.send("click", click | {"dwell_ms": ms})
             self._recent.append(("click", click))

@@ -26,6 +26,7 @@ class Rules(NamedTuple):
     # Low enough for the heavy reader to pass it in a short run. It is prime so that no slate's
     # allowance comes back on a whole millisecond, where rounding alone would decide.
     reader_cap: int = 149
+    upgraded: bool = False  # the run begins on the last release
 
 
 def differences(what, expected, found):

@@ -1,7 +1,7 @@
 """A run's results as Markdown tables."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tests.faults.audit import Audit
@@ -10,8 +10,7 @@ from tests.faults.injector import Fault
 
 @dataclass
 class Phase:
-    brokers: int
-    learn_from: str
+    name: str
     seconds: float
     faults: list[Fault]
     compacted: int
@@ -25,12 +24,13 @@ def _table(header, rows):
 
 
 def totals(phases):
+    """A column for each kind of phase, with its runs added up."""
     counted = {key for phase in phases for key in phase.audit.oracle.counts}
     unlearned = sorted(key for key in counted if isinstance(key, tuple))
 
-    def column(phase):
+    def numbers(phase):
         oracle = phase.audit.oracle
-        numbers = {
+        return {
             "Seconds under load": round(phase.seconds),
             "Faults": len(phase.faults),
             "Visits accepted": oracle.counts["visits"],
@@ -53,12 +53,14 @@ def totals(phases):
             },
             "Checks that failed": len(phase.audit.problems),
         }
-        error = {"Largest relative error of a sum": f"{phase.audit.largest_error:.0e}"}
-        return {name: f"{number:,}" for name, number in numbers.items()} | error
 
-    columns = [column(phase) for phase in phases]
-    header = ["", *(f"{p.brokers} broker{'s' * (p.brokers > 1)}, {p.learn_from}" for p in phases)]
-    return _table(header, [[name, *(one[name] for one in columns)] for name in columns[0]])
+    columns, errors = defaultdict(Counter), defaultdict(list)
+    for phase in phases:
+        columns[phase.name].update(numbers(phase))
+        errors[phase.name] += [phase.audit.largest_error] * (phase.audit.largest_error is not None)
+    rows = [[name, *(f"{c[name]:,}" for c in columns.values())] for name in numbers(phases[0])]
+    largest = [f"{max(found):.0e}" if found else "" for found in errors.values()]
+    return _table(["", *columns], [*rows, ["Largest relative error of a sum", *largest]])
 
 
 def recovery(phases):

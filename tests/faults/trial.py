@@ -20,6 +20,7 @@ from tests.faults.load import FIRST_ARTICLES, PINNED_ARTICLE, PINNED_PLACEMENT, 
 from tests.faults.logs import Logs
 from tests.faults.network import ProxiedKafka
 from tests.faults.oracle import Rules
+from tests.support import release
 
 FULL_FLEET = ("articles", *("intake", "ranker", "learner", "api") * 2)
 
@@ -107,6 +108,10 @@ def trial(
             running.wait_for_articles()
         else:
             write_catalog(fleet, encoded_articles(FIRST_ARTICLES))
-        pin = Pin(PINNED_ARTICLE, 1, PINNED_PLACEMENT, time.time(), time.time() + DAY)
-        write_catalog(fleet, [pin_record(pin)])
+        if rules.upgraded:
+            where = "--slot=1", "--for=24h", f"--placement={PINNED_PLACEMENT}"
+            release.result("pin", PINNED_ARTICLE, *where, site=fleet)
+        else:
+            pin = Pin(PINNED_ARTICLE, 1, PINNED_PLACEMENT, time.time(), time.time() + DAY)
+            write_catalog(fleet, [pin_record(pin)])
         yield running

@@ -56,21 +56,34 @@ def test_embargo_expiry_edits_retraction_and_pins_hold_everywhere_and_after_a_re
     assert "Harbour plan thrown out" in explained and "similarity" in explained
 
 
-def test_a_retraction_does_not_wait_for_the_encoder(site, monkeypatch):
-    with running(site) as service:
-        site.publish("wrong", "A mistaken story")
-        eventually(site.slate)
-        release, encode = threading.Event(), TitleEncoder.encode
-        monkeypatch.setattr(TitleEncoder, "encode", lambda *a: release.wait(100) and encode(*a))
+def test_an_undated_archive_holds_up_no_retraction_or_dated_story_and_spares_what_is_read(
+    site, monkeypatch
+):
+    with running(site, pool_size=40) as service:
+        deployment = Deployment(service.settings)
+        for name in ("wrong", "read", "unread"):
+            site.publish(name, f"Today's {name} story")
+        eventually(lambda: len(site.slate()) == 3)
+        site.send("click", user_id="ana", article_id="read")
+        eventually(lambda: deployment.state()[1].shared.reads)
+        batches, encode = threading.Semaphore(0), TitleEncoder.encode
+        monkeypatch.setattr(TitleEncoder, "encode", lambda *a: batches.acquire() and encode(*a))
         try:
-            for number in range(20):
+            for number in range(300):
                 site.publish(number, f"Story {number}")
-            site.send("article-published", article_id="wrong", status="retracted")
-            eventually(lambda: site.slate() == [])
-            eventually(lambda: len(Deployment(service.settings).catalog().entries) == 21)
+                if number == 100:
+                    site.publish("breaking", "Dam bursts", published_at=time.time() - 60)
+                    site.send("article-published", article_id="wrong", status="retracted")
+            eventually(lambda: sorted(site.slate()) == ["read", "unread"])
+            eventually(lambda: len(deployment.catalog().entries) == 304)
+            batches.release(2)  # the one that it had begun, and the next
+            eventually(lambda: site.slate(candidates=["breaking"]))
+            assert len(deployment.catalog().live_rows(time.time())) < 150
         finally:
-            release.set()
-        eventually(lambda: len(site.slate(count=50)) == 20)
+            batches.release(1000)
+        eventually(lambda: len(deployment.catalog().live_rows(time.time())) == 303)
+        eventually(lambda: "unread" not in site.slate(count=100))
+        assert {"breaking", "read"} <= set(site.slate(count=100))
 
 
 def test_slate_rules_hold_on_every_ranker_and_after_a_restart(site):
