@@ -18,7 +18,7 @@ _Id = TypeVar("_Id", str, bytes)
 
 STACK_FLOATS = 1024
 
-_POOL_SIZED = 1000
+_POOL_SIZED = 1000  # ids
 _LARGEST_HALF = np.float32(65504)
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -181,8 +181,8 @@ class Table(Generic[_Id]):
             self._free.append(row)
 
     def copy(self) -> "Table[_Id]":
-        other = Table[_Id]()
-        other.values, other._free = self.values.copy(), self._free.copy()
+        other, used = Table[_Id](), len(self.row_of) + len(self._free)
+        other.values, other._free = self.values[: used + 1].copy(), self._free.copy()
         other.row_of, other.id_of = self.row_of.copy(), self.id_of.copy()
         return other
 
