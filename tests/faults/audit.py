@@ -16,6 +16,7 @@ from streamrec.catalog.catalog import Catalog
 from streamrec.readers.partition import Readers, visit_key
 from streamrec.settings import Settings
 from streamrec.state.labels import PINNED
+from streamrec.state.messages import Answered, unpack_arrivals
 from streamrec.state.outcomes import Clicked, Dwelt, Served, Shown, unpack_outcomes
 from tests.faults.oracle import Oracle, differences
 
@@ -44,6 +45,8 @@ def audit(logs, rules, logged_by_api, catalog=True):
         snapshot.apply(record.key, record.value)
     logged, lessons, reading_times = _read_outcomes(logs)
     expected_counts, counts = dict(oracle.counts), _counts(snapshot.shared, len(waiting))
+    if resent := _resent_by_api(logs):
+        expected_counts["visit", "duplicate"] = oracle.counts["visit", "duplicate"] + resent
     if rules.upgraded:  # the last release counted no reads, and its sums were of other features
         errors = {}
         del expected_counts["reads"], counts["reads"]
@@ -66,6 +69,17 @@ def audit(logs, rules, logged_by_api, catalog=True):
     if wrong := [name for name, error in errors.items() if not error <= TOLERANCE]:
         problems.append(f"sums: {len(wrong)} of {len(errors)} differ, such as {wrong[:4]}")
     return Audit(oracle, problems, max(errors.values(), default=None), len(expired))
+
+
+def _resent_by_api(logs):
+    """After a timeout its producer can write a slate twice, which the ranker counts as a repeat."""
+    visit_ids = [
+        arrival.event.visit.visit_id
+        for record in logs.read("reader-events")
+        for arrival in unpack_arrivals(record.value)
+        if isinstance(arrival.event, Answered)
+    ]
+    return len(visit_ids) - len(set(visit_ids))
 
 
 def _counts(state, waiting):
