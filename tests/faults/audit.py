@@ -36,15 +36,10 @@ class Audit:
 def audit(logs, rules, logged_by_api, catalog=True):
     """Call it once the load has stopped and the service has settled."""
     oracle = Oracle(logs.read, logs.prefix, rules, logged_by_api)
-    snapshot, tables = Snapshot(), defaultdict(lambda: Readers(Settings()))
-    for record in logs.read("reader-state"):
-        tables[record.partition].load(record.key, record.value)
-    waiting = [a for table in tables.values() for each in table.early.values() for a in each]
+    tables, waiting, snapshot = _stored_state(logs)
     state_time = time.time()
-    for record in logs.read("bandit-state"):
-        snapshot.apply(record.key, record.value)
     logged, lessons, reading_times = _read_outcomes(logs)
-    expected_counts, counts = dict(oracle.counts), _counts(snapshot.shared, len(waiting))
+    expected_counts, counts = dict(oracle.counts), _counts(snapshot.shared, waiting)
     if resent := _resent_by_api(logs):
         expected_counts["visit", "duplicate"] = oracle.counts["visit", "duplicate"] + resent
     if rules.upgraded:  # the last release counted no reads, and its sums were of other features
@@ -69,6 +64,30 @@ def audit(logs, rules, logged_by_api, catalog=True):
     if wrong := [name for name, error in errors.items() if not error <= TOLERANCE]:
         problems.append(f"sums: {len(wrong)} of {len(errors)} differ, such as {wrong[:4]}")
     return Audit(oracle, problems, max(errors.values(), default=None), len(expired))
+
+
+def _stored_state(logs):
+    """The readers, how many clicks wait for a visit, and the bandit, all as of one moment.
+
+    Such clicks go on expiring. One that does so between the two reads would be counted in both.
+    """
+    tables, snapshot = defaultdict(lambda: Readers(Settings())), Snapshot()
+    reached, waiting = {}, None
+
+    def new_records(name):
+        starts, reached[name] = reached.get(name), logs.ends(name)
+        return logs.read(name, starts, reached[name])
+
+    while True:
+        for record in new_records("reader-state"):
+            tables[record.partition].load(record.key, record.value)
+        before = waiting
+        waiting = sum(len(each) for table in tables.values() for each in table.early.values())
+        if waiting == before:
+            return tables, waiting, snapshot
+        logs.wait_until_consumed("learner", "outcomes", lambda: None)
+        for record in new_records("bandit-state"):
+            snapshot.apply(record.key, record.value)
 
 
 def _resent_by_api(logs):

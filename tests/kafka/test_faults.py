@@ -14,11 +14,11 @@ pytestmark = pytest.mark.timeout(900)
 class Tampered(Logs):
     """Loses and doubles some of what the service wrote."""
 
-    def read(self, name):
-        records = list(super().read(name))
+    def read(self, name, *span):
+        records = list(super().read(name, *span))
         if name in ("recommendations", "dead-letter"):
-            return records[1:] + records[-1:]
-        return records[: len(records) // 2] if name == "reader-state" else records
+            records = records[1:] + records[-1:]
+        yield from records[: len(records) // 2] if name == "reader-state" else records
 
 
 def kinds(problems):
