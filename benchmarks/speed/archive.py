@@ -37,5 +37,6 @@ def measure(servers: str, _: Path, archive: int = 10_000) -> dict[str, float]:
         result = {"seconds until retracted (target 5)": time.perf_counter() - start}
         wait_until(lambda: is_served("breaking"))
         result["seconds until the story is served (target 5)"] = time.perf_counter() - start
-        wait_until(lambda: is_served("old0"), 900, 1)  # the last to be encoded
+        encoder = stage.roles["articles"]
+        wait_until(lambda: encoder.metric("streamrec_titles_encoded_total") > archive, 900, 1)
         return result | {"seconds until the archive is encoded": time.perf_counter() - start}
