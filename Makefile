@@ -2,6 +2,8 @@
 PYTHON ?= python3 python3.13 python3.12 python3.11 python3.14
 # Where torch's CPU build comes from. Leave it empty to take the default build.
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+# With no bytecode cache, each process that a test starts would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 DEV := .venv/.installed-dev
 BENCH := .venv/.installed-bench

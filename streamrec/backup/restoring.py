@@ -7,8 +7,9 @@ which no role starts. All that it writes in between can be written again, so a c
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import TopicPartition
 
 from streamrec.backup.erasures import Erasures
 from streamrec.backup.file import Backup, Block, Header, Report, Row
@@ -151,18 +152,15 @@ def _erasing(erasures: Erasures, partitions: int) -> Iterator[Block]:
 def _write(
     settings: Settings, blocks: Iterable[Block], total: int = 0, report: Report | None = None
 ) -> None:
-    errors: list[KafkaError] = []
-    required = {"on_delivery": lambda error, _: errors.append(error), "message.timeout.ms": 60_000}
-    producer, done = clients.producer(settings, required, codec="lz4"), 0
-    for block in blocks:
-        topic, keyed = settings.topic(block.topic), block.topic in STORES
-        producer.flush()  # the last block, which was on its way while this one was read
-        if errors:
-            break
-        for partition, key, value in block.rows:
-            producer.produce(topic, value, key if keyed else None, partition)
-        if report:
-            report("Writing", done := min(total, done + len(block.rows)), total)
-    producer.flush()
-    if errors:
-        raise UserError(f"could not write to Kafka ({errors[0].str()}); run the restore again")
+    def batches() -> Iterator[tuple[str, Iterable[Any]]]:
+        done = 0
+        for block in blocks:
+            keyed = block.topic in STORES
+            yield block.topic, block.rows if keyed else ((n, None, v) for n, _, v in block.rows)
+            if report:
+                report("Writing", done := min(total, done + len(block.rows)), total)
+
+    try:
+        clients.send_batches(settings, batches(), "lz4")
+    except UserError as error:
+        raise UserError(f"{error}; run the restore again") from None

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -219,26 +219,43 @@ def consumer(
     return _make(Consumer, connection, tuning, required)
 
 
-def group_member(session_timeout: float, longest_step: float = 45) -> dict[str, Any]:
-    """Settings for a consumer that shares partitions, and keeps its own through a rebalance.
-
-    `longest_step` is also how long a rebalance waits for a member that does not rejoin.
-    """
+def group_member(session_timeout: float) -> dict[str, Any]:
+    """Settings for a consumer that shares partitions, and keeps its own through a rebalance."""
     return {
         "group.protocol": "classic",
         "partition.assignment.strategy": "cooperative-sticky",
         "session.timeout.ms": int(session_timeout * 1000),
         "heartbeat.interval.ms": 200,  # how soon it learns of a rebalance
-        "max.poll.interval.ms": int(max(longest_step, session_timeout) * 1000),
+        # Also how long a rebalance may wait. A broker that has just restarted can hold on to
+        # members that have gone, past their session, and only this drops them.
+        "max.poll.interval.ms": int(max(TRUSTED_FOR, session_timeout) * 1000),
     }
 
 
-def send(connection: Connection, topic: str, partition: int, records: list[Any]) -> None:
+def send(connection: Connection, topic: str, partition: int, records: Iterable[Any]) -> None:
     """Write (key, value) records to an internal topic, and wait until Kafka has them."""
+    send_batches(connection, [(topic, ((partition, *record) for record in records))])
+
+
+def send_batches(
+    connection: Connection, batches: Iterable[tuple[str, Iterable[Any]]], codec: str = "none"
+) -> None:
+    """Each batch is a topic and its (partition, key, value) rows. Only one is held at a time."""
     errors: list[KafkaError] = []
-    client = producer(connection, {"on_delivery": lambda error, _: errors.append(error)})
-    for key, value in records:
-        client.produce(connection.topic(topic), value, key, partition)
-    if client.flush(30) or errors:
-        cause = errors[0].str() if errors else unreachable(connection.bootstrap_servers)
-        raise UserError(f"could not write to {connection.topic(topic)}: {cause}")
+    required = {"on_delivery": lambda error, _: errors.append(error), "message.timeout.ms": 30_000}
+    client = producer(connection, required, codec=codec)
+
+    def wait(topic: str) -> None:
+        client.flush()
+        if errors:
+            timed_out = errors[0].code() == KafkaError._MSG_TIMED_OUT
+            cause = unreachable(connection.bootstrap_servers) if timed_out else errors[0].str()
+            raise UserError(f"could not write to {topic}: {cause}")
+
+    topic = ""
+    for name, rows in batches:
+        wait(topic)  # for the last batch, which was on its way while this one was made
+        topic = connection.topic(name)
+        for partition, key, value in rows:
+            client.produce(topic, value, key, partition)
+    wait(topic)

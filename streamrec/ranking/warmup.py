@@ -32,5 +32,9 @@ def warm_up(settings: Settings, model: Model) -> None:
     explain_article(service.ranker.indexer, "a", Reader(), now)
 
 
-if __name__ == "__main__":
+def main() -> None:
     warm_up(Settings(), load_model(None))
+
+
+if __name__ == "__main__":
+    main()

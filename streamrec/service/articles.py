@@ -24,7 +24,6 @@ from streamrec.events import Article
 from streamrec.events.json_values import is_framed
 from streamrec.events.records import Found
 from streamrec.events.refusals import BadEvent
-from streamrec.kafka import clients
 from streamrec.kafka.topics import MAX_RECORD_BYTES
 from streamrec.ranking.intake import dead_letter
 from streamrec.service import incidents
@@ -73,8 +72,7 @@ class ArticlesWorker(Worker):
 
     def session(self) -> None:
         # An event is acknowledged only once its record is in Kafka, so a failure loses nothing.
-        timeout = {"message.timeout.ms": int(1000 * clients.TRUSTED_FOR)}
-        producer = self.producer(timeout | {"delivery.report.only.error": False})
+        producer = self.producer({"delivery.report.only.error": False})
         try:
             asyncio.run(self._serve(producer))
         finally:

@@ -95,8 +95,7 @@ class EncoderWorker(Worker):
     def session(self) -> None:
         settings, catalog = self.settings, Catalog(self.model.id)
         self._errors: list[KafkaError] = []
-        timeout = {"message.timeout.ms": int(1000 * clients.TRUSTED_FOR)}
-        producer = self.producer(timeout | {"on_delivery": lambda e, _: self._errors.append(e)})
+        producer = self.producer({"on_delivery": lambda error, _: self._errors.append(error)})
         member = clients.group_member(settings.session_timeout)
         # The group only elects the active encoder. Its consumer stays at the end of the topic.
         member["auto.offset.reset"] = "latest"

@@ -122,8 +122,6 @@ class TransactionalWorker(Worker):
         self._producer = self.new_producer()
         self.before_joining()
         member = clients.group_member(settings.session_timeout)
-        if settings.schema_registry and self.state is State.NONE:  # intake's step may wait for it
-            member = clients.group_member(settings.session_timeout, 900)
         member["auto.offset.reset"] = "error"
         with closing(clients.consumer(settings, self.name, member)) as self.consumer:
             try:

@@ -67,7 +67,8 @@ class RankerWorker(TransactionalWorker):
                 self._follower.close()
 
     def forget(self, deleted: set[str]) -> None:
-        self._standby.hold(())
+        if deleted & {*map(self.settings.topic, ("reader-state", "reader-events"))}:
+            self._standby.hold(())
         if self._follower and deleted & {*map(self.settings.topic, ("catalog", "bandit-state"))}:
             self._follower.close()
             self.ranker, self._follower = Ranker(self.settings, self.ranker.indexer.model), None

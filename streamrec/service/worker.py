@@ -96,6 +96,8 @@ class Worker(ABC):
         written = topics.WRITES[self.name]
         room = min(self.layout.room(name) for name in written)
         codec = "lz4" if set(written) <= set(topics.INTERNAL) else "none"
+        if "transactional.id" not in required:  # a transaction has a timeout of its own
+            required = required | {"message.timeout.ms": int(1000 * clients.TRUSTED_FOR)}
         return clients.producer(self.settings, required, room, codec)
 
     def report(self, incident: incidents.Incident) -> None:

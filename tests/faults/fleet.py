@@ -14,6 +14,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forks import Fork
+
 PATIENCE = 240  # seconds; only a hang should reach it, however busy the machine is
 _ROOT = Path(__file__).parents[2]
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -90,12 +92,13 @@ class Process:
 
 
 class Fleet:
-    """Use it as a context manager. `module` is what Python runs in place of the command.
+    """Use it as a context manager. `module` has the `main` that a forked process runs.
 
-    It and `model` hold for the processes that start from now on.
+    A list of arguments in its place starts a new Python with them. It and `model` hold for the
+    processes that start from now on.
     """
 
-    def __init__(self, servers, prefix, folder, flags=(), module="streamrec"):
+    def __init__(self, servers, prefix, folder, flags=(), module="streamrec.cli"):
         self.servers, self.prefix, self.folder = servers, prefix, Path(folder)
         self._flags = [*flags, "--bootstrap-servers", servers, "--topic-prefix", prefix]
         self.module, self.model = module, None
@@ -117,6 +120,7 @@ class Fleet:
         with self._lock:
             self._reaper.communicate()
             for process in self._started:
+                process.popen.kill()  # a fork may not have joined the group yet
                 process.popen.wait()
 
     def start(self, role):
@@ -126,21 +130,27 @@ class Fleet:
             flags = ["--role", role, "--metrics-port", str(port)]
             flags += ["--api-port", str(api_port)] * (role == "api")
             flags += ["--model", str(self.model)] * bool(self.model)
-            inherited = {k: v for k, v in os.environ.items() if not k.startswith("STREAMREC_")}
-            with log_file.open("w") as log:
-                popen = subprocess.Popen(
-                    [sys.executable, "-m", *self.module.split(), "run", *self._flags, *flags],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    cwd=_ROOT,
-                    env=inherited | {"XDG_STATE_HOME": str(self.folder / "state")},
-                    process_group=self._reaper.pid,
-                )
+            popen = self._launch(["run", *self._flags, *flags], log_file)
             process = Process(role, popen, port, log_file, api_port)
             self._started.append(process)
             self._running.append(process)
         return process
+
+    def _launch(self, arguments, log_file):
+        env = {k: v for k, v in os.environ.items() if not k.startswith("STREAMREC_")}
+        env["XDG_STATE_HOME"] = str(self.folder / "state")
+        with log_file.open("w") as log:
+            if isinstance(self.module, str):
+                return Fork(self.module, arguments, log_file, env, self._reaper.pid)
+            return subprocess.Popen(
+                [sys.executable, *self.module, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=_ROOT,
+                env=env,
+                process_group=self._reaper.pid,
+            )
 
     def running(self, role=None):
         with self._lock:

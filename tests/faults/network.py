@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 import psutil
+import uvloop
 
 from streamrec.local.broker import LocalKafka
 from tests.faults.fleet import free_port
@@ -21,7 +22,7 @@ class ProxiedKafka(LocalKafka):
         self._fronts = {real: free_port() for real in self._listener_ports["PROXIED"]}
         self.proxied_servers = ",".join(f"127.0.0.1:{port}" for port in self._fronts.values())
         self._delays = {}  # by process id
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._listeners = []
 
     def _settings(self, node):

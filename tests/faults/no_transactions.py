@@ -8,7 +8,7 @@ from confluent_kafka import TopicPartition
 
 from streamrec.kafka import clients
 from streamrec.service.loop import TransactionalWorker, produce
-from tests.faults.clock import main
+from tests.faults import clock
 
 
 def new_producer(self):
@@ -24,6 +24,6 @@ def commit(self, producer, batch, partitions):
     self.written = {partition: at for partition, at in self.owned.items() if at >= 0}
 
 
-if __name__ == "__main__":
+def main():
     TransactionalWorker.new_producer, TransactionalWorker.commit = new_producer, commit
-    main()
+    clock.main()

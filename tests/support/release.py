@@ -43,7 +43,7 @@ def unpack(commit):
 
 def module(commit):
     """For a Fleet that runs this release."""
-    return f"{__name__} {commit}"
+    return ["-m", __name__, commit]
 
 
 def result(commit, *arguments, site):
