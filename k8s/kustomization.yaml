@@ -22,6 +22,7 @@ resources:
   - api.yaml
   - autoscaler.yaml
   - backup.yaml
+  # - retrain.yaml # needs a volume that the roles can mount too
 
 patches:
   - path: pod.yaml

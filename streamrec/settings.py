@@ -13,7 +13,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from streamrec.errors import UserError
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+USUAL_LIFE = 48 * HOUR  # of an article
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+UNSUITED = (
+    "Many headlines do not look English, and the encoder reads only English, so it ranks them "
+    "poorly. Start the service with --encoder multilingual"
+)
 
 
 def _setting(default: Any, help: str, **rules: Any) -> Any:
@@ -140,7 +146,9 @@ class Settings(Connection):
     """How the service behaves. Give every role of a deployment the same ones."""
 
     model: Path | None = _setting(None, "A folder written by `train`. Default: untrained NRMS.")
-    encoder: str = _setting(DEFAULT_ENCODER, "The sentence encoder: a hub name or a folder.")
+    encoder: str = _setting(
+        DEFAULT_ENCODER, "`multilingual`, or a sentence encoder's hub name or folder."
+    )
     timezone: str = _setting("UTC", "The zone of times that come with no offset.")
 
     sources: Path | None = _setting(None, "A TOML file that maps your own topics to events.")
@@ -182,7 +190,9 @@ class Settings(Connection):
         0.2, "How far a slot is marked down for each one like it above. 0: off.", low=0, high=1
     )
 
-    max_article_age: float = _duration(48 * HOUR, "How long an article lives, unless it says.")
+    max_article_age: float = _duration(
+        0.0, "How long an article lives, unless it says. 0: 48h, or longer to fill a slot.", 0
+    )
     max_visit_age: float = _duration(MINUTE, "A visit's deadline, unless it says.")
     attribution_window: float = _duration(30 * MINUTE, "How long a slate can earn clicks.")
 
@@ -219,6 +229,11 @@ class Settings(Connection):
     allow_origin: Sequence[str] = _setting(
         (), "A site whose pages may call the API with no key. Repeat it.", repeated="ORIGIN"
     )
+    site: Sequence[str] = _setting(
+        (),
+        "As --allow-origin, for pages that are always this site. Repeat it.",
+        repeated="NAME=ORIGIN",
+    )
     api_rate_limit: float = _setting(
         20.0, "Calls a second from one address with no key. 0: any.", low=0
     )
@@ -235,6 +250,10 @@ class Settings(Connection):
     def __post_init__(self) -> None:
         super().__post_init__()
         time_zone(self.timezone)
+
+    @property
+    def article_life(self) -> float:
+        return self.max_article_age or USUAL_LIFE
 
 
 def time_zone(name: str) -> ZoneInfo:

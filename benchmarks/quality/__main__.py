@@ -78,6 +78,7 @@ def real_log(folder: Path, score_from: float) -> None:
     print_table(["Policy", *METRICS.values()], rows)
     lead = evaluation.estimate("streamrec", "auc", minus="vowpal-wabbit")
     print(f"\nstreamrec's AUC minus Vowpal Wabbit's: {lead}, with {options}")
+    print(f"Minus LightGBM's: {evaluation.estimate('streamrec', 'auc', minus='lightgbm')}")
 
 
 def main() -> None:
@@ -89,7 +90,7 @@ def main() -> None:
     for command in (loop, searching):
         command.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
         command.add_argument("--policies", nargs="+", choices=PEERS, default=list(PEERS))
-    real = commands.add_parser("logs", help="Compare with Vowpal Wabbit on a real log.")
+    real = commands.add_parser("logs", help="Compare with two learners on a real log.")
     real.add_argument("folder", type=Path)
     real.add_argument("--score-from", type=parse_time, required=True)
     arguments = parser.parse_args(sys.argv[1:] or ["loop"])

@@ -1,26 +1,25 @@
-"""Vowpal Wabbit on a real log, with the features and the delay that `streamrec evaluate` uses."""
+"""Vowpal Wabbit and LightGBM on a real log, with the features that `streamrec evaluate` uses."""
 
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.quality import trees
 from benchmarks.quality.peers import WABBIT, Options, search
+from benchmarks.quality.vectors import MODEL, encoded_log
 from benchmarks.quality.wabbit import Wabbit, score_log
-from streamrec.datasets.logs import read_logs
 from streamrec.errors import UserError
 from streamrec.evaluation.comparison import Evaluation, check_scorable, measure_all
 from streamrec.evaluation.playback import POLICIES, Playback, Scored
-from streamrec.evaluation.texts import encode_titles, needed_titles
-from streamrec.nrms.model import load_model
 from streamrec.settings import MINUTE
 
 
 def play(folder: Path, score_from: float) -> list[Scored]:
     """With the untrained model. Every impression's features are kept in memory."""
-    log, model = read_logs([folder]), load_model(None)
+    log, vectors = encoded_log(folder)
     check_scorable(log, score_from)
     if log.visits[0].time >= score_from:
         raise UserError("Vowpal Wabbit is tuned before --score-from, and the log has nothing there")
-    return list(Playback(log, model, encode_titles(needed_titles(log, model.history), model)))
+    return list(Playback(log, MODEL, vectors))
 
 
 def compare(
@@ -40,4 +39,5 @@ def compare(
         return auc
 
     options = search(WABBIT, earn, rounds=1)
-    return evaluate(options, impressions, score_from), options
+    scored = trees.score_log([*score_log(Wabbit(**options), impressions, MINUTE)], score_from)
+    return measure_all(scored, score_from, (*POLICIES, "vowpal-wabbit", "lightgbm")), options

@@ -6,28 +6,26 @@ python -m benchmarks.quality.variety HEADLINES.jsonl MIND_FOLDER --score-from 20
 import argparse
 import json
 import re
-import zlib
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import platformdirs
 from threadpoolctl import threadpool_limits
 
+from benchmarks.quality.vectors import MODEL, encode, encoded_log
 from streamrec.arrays import Array
-from streamrec.datasets.logs import read_logs
+from streamrec.datasets.records import LoggedVisit
 from streamrec.evaluation.playback import Playback, Scored
-from streamrec.evaluation.texts import needed_titles
 from streamrec.events import Article, Click, Visit
-from streamrec.nrms.model import load_model
-from streamrec.ranking.filters import ELIGIBLE
 from streamrec.ranking.in_memory import InMemoryService
+from streamrec.ranking.rank import rank
 from streamrec.settings import Settings
 from streamrec.times import parse_time
-from tests.support.selection import index_of, select
 
-VARIETIES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0)
-MODEL, NOW, SLOTS = load_model(None), 1.8e9, 10
+VARIETIES = (0.0, 0.1, 0.2, 0.3, 0.5, 1.0)
+NOW, SLOTS = 1.8e9, 10
 POOLS, POOL_SIZE, LEAST_COVERAGE = 3, 1000, 15
 # A headline is on a story if it has one of its words, so the measure owes nothing to the vectors.
 STORIES = (
@@ -40,15 +38,6 @@ STORIES = (
     "shooting|gunman|uvalde",
     "hurricane|storm|flood",
 )
-
-
-def encode(titles: list[str], cache: Path) -> Array:
-    file = cache / f"vectors-{MODEL.id}-{zlib.crc32(' '.join(titles).encode())}.npy"
-    if not file.exists():
-        from streamrec.nrms.titles import TitleEncoder
-
-        np.save(file, TitleEncoder(MODEL, 1).encode(titles))
-    return np.load(file)
 
 
 def slots_on_the_story(rows: list[dict[str, str]], vectors: Array, variety: float) -> Iterator[int]:
@@ -64,14 +53,31 @@ def slots_on_the_story(rows: list[dict[str, str]], vectors: Array, variety: floa
                 yield sum(item.article_id in on_it for item in slate.items)
 
 
-def ndcg(impression: Scored, vectors: dict[str, Array], variety: float) -> float:
-    """Of a slate of ten from the impression's candidates, with the service's own scores."""
-    names, clicked = list(impression.visit.candidates), impression.clicked
-    tiers = np.full(len(names), ELIGIBLE, np.uint8)
-    own = np.array([vectors.get(name, np.zeros(MODEL.dim)) for name in names], np.float32)
-    slate = select(index_of(own), impression.scores[-1], tiers, SLOTS, variety=variety).columns
-    gains = 1 / np.log2(np.arange(SLOTS) + 2)
-    return float(clicked[slate] @ gains[: len(slate)] / gains[: clicked.sum()].sum())
+class Slates(Playback):
+    """Also fills a slate from each impression's candidates, under each variety."""
+
+    score_from = 0.0
+    ndcg: list[list[float]]  # for each impression: under VARIETIES, and the default with no mix
+
+    def _score(self, visit: LoggedVisit) -> Scored:
+        if visit.clicked and visit.time >= self.score_from:
+            rules = [{"variety": each, "mixed": each > 0} for each in VARIETIES]
+            self.ndcg.append([self._ndcg(visit, each) for each in (*rules, {"mixed": False})])
+        return super()._score(visit)
+
+    def _ndcg(self, visit: LoggedVisit, rules: dict[str, Any]) -> float:
+        index = self._service.ranker.indexer.index(visit.time)
+        request = index.plans.request(Visit("", candidates=[*visit.candidates]), visit.time)
+        [want] = request.wants
+        want.rules = want.rules._replace(explore=0.0, max_showings=0, **rules)
+        [slate] = rank(index, self._service.readers.reader(visit.user_id), request, visit.time)
+        gains = 1 / np.log2(np.arange(SLOTS) + 2)
+        hits = np.isin(slate.slots.article_ids, visit.clicked)
+        return float(hits @ gains[: len(hits)] / gains[: len(visit.clicked)].sum())
+
+
+def _change(values: Array) -> str:
+    return f"{values.mean():+.4f} ± {1.96 * values.std() / len(values) ** 0.5:.4f}"
 
 
 def main() -> None:
@@ -79,38 +85,31 @@ def main() -> None:
     parser.add_argument("headlines", type=Path, help="JSON lines with headline and category.")
     parser.add_argument("log", type=Path, help="A MIND folder.")
     parser.add_argument("--score-from", type=parse_time, required=True)
-    parser.add_argument("--cache", type=Path, default=platformdirs.user_cache_path("streamrec"))
     given = parser.parse_args()
-    given.cache.mkdir(parents=True, exist_ok=True)
 
     rows = list(map(json.loads, given.headlines.read_text().splitlines()[: POOLS * POOL_SIZE]))
-    encoded = encode([row["headline"] for row in rows], given.cache)
+    encoded = encode([row["headline"] for row in rows])
     pools = [slice(start, start + POOL_SIZE) for start in range(0, len(rows), POOL_SIZE)]
-    log = read_logs([given.log])
-    titles = dict(sorted(needed_titles(log, MODEL.history).items()))
-    vectors = dict(zip(titles, encode(list(titles.values()), given.cache), strict=True))
-    scored = [
-        impression
-        for impression in Playback(log, MODEL, vectors)
-        if impression.visit.time >= given.score_from and impression.clicked.any()
-    ]
+    log, vectors = encoded_log(given.log)
+    played = Slates(log, MODEL, vectors)
+    played.score_from, played.ndcg = given.score_from, []
+    deque(played, 0)
+    *ndcg, unmixed = np.array(played.ndcg).T
 
-    print("| Variety | Slots on the story | Slates with 8 or more | With none | nDCG@10 | Change |")
-    print("|---|---|---|---|---|---|")
-    plain = np.array([ndcg(impression, vectors, 0) for impression in scored])
-    for variety in VARIETIES:
+    print("| Variety | Slots on the story | Slates with 8 or more | nDCG@10 | Change |")
+    print("|---|---|---|---|---|")
+    for variety, own in zip(VARIETIES, ndcg, strict=True):
         slots = np.array(
             [n for pool in pools for n in slots_on_the_story(rows[pool], encoded[pool], variety)]
         )
-        change = np.array([ndcg(impression, vectors, variety) for impression in scored]) - plain
-        margin = 1.96 * change.std() / len(change) ** 0.5
         print(
             f"| {variety:g} | {slots.mean():.1f} | {(slots >= 8).mean():.0%} "
-            f"| {(slots == 0).mean():.0%} | {(plain + change).mean():.3f} "
-            f"| {change.mean():+.4f} ± {margin:.4f} |",
+            f"| {own.mean():.3f} | {_change(own - ndcg[0])} |",
             flush=True,
         )
-    print(f"\n{len(slots):,} slates of headlines, and {len(scored):,} impressions of the log")
+    mixed = ndcg[VARIETIES.index(Settings.variety)]
+    print(f"\nFollowing the reader's interests changes nDCG@10 by {_change(mixed - unmixed)}")
+    print(f"{len(slots):,} slates of headlines, and {len(mixed):,} impressions of the log")
 
 
 if __name__ == "__main__":

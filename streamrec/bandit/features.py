@@ -54,6 +54,10 @@ SLOT = Feature("slot", lambda position: np.log(max(position, 1)) / 2, 0.0, 100)
 # The logs of the two factors of a score, as it was served. LinUCB and the network each learn what
 # the other lacked, so rows record both. They are no input to either: the priors hold them at zero.
 LOG_SCORES = tuple(Feature(name, lambda _: 0, 0.0, 1e12) for name in ("network", "linucb"))
+# Where the caller names the candidates, how an article's feature stands beside their mean. That
+# tells a list of top stories from one of old ones. They are zero for any other slate.
+_COMPARED = "exposure_share_15m", "click_share_4h", "fresh_4h"
+AMONG = tuple(Feature(f"{name}_among_candidates", lambda _: 0, 0.0, 100) for name in _COMPARED)
 # Each is a function of one `inputs.Pair`, and is compiled. It runs for every reader and article, so
 # keep it to float32 arithmetic with no branch.
 PAIR = (
@@ -61,7 +65,13 @@ PAIR = (
     Feature(
         "similarity_squared",
         lambda p: max(p.similarity, np.float32(0)) * p.similarity,
-        4.0,
+        2.5,
+        from_vectors=True,
+    ),
+    Feature(
+        "closest_read",
+        lambda p: max(p.closest_read - np.float32(0.2), np.float32(0)),
+        2.5,
         from_vectors=True,
     ),
     Feature("section_share", lambda p: p.section_share, 0.6),
@@ -72,7 +82,6 @@ PAIR = (
     # A favourite has more to lose from being passed over.
     Feature("shown_by_lift", lambda p: np.sqrt(p.showings) * p.click_lift, -0.15),
     Feature("just_shown", lambda p: np.square(np.square(np.square(p.shown_lately))), 0.0, 100),
-    Feature("new_since_last_session", lambda p: p.age < p.away, 0.0, 100),
     Feature("page_similarity", lambda p: p.page_similarity, 0.3, from_vectors=True),
     Feature("read_next", lambda p: p.read_next, 0.1, 100),
     Feature("read_with_page", lambda p: p.read_with_page, 0.0, 100),
@@ -80,7 +89,7 @@ PAIR = (
     Feature("context_lift", lambda p: p.context_lift, 0.2, 100),
 )
 
-SHARED = (*ARTICLE, SLOT, *LOG_SCORES, *PAIR)  # z
+SHARED = (*ARTICLE, SLOT, *LOG_SCORES, *AMONG, *PAIR)  # z
 NAMES = [feature.name for feature in SHARED]
 COLUMNS = column_names(NAMES)
 PRIOR = np.array([feature.prior for feature in SHARED])
@@ -88,6 +97,7 @@ PRECISION = np.array([feature.precision for feature in SHARED])
 FROM_VECTORS = np.array([feature.from_vectors for feature in SHARED])
 PAIR_AT, PAIR_WIDTH = len(SHARED) - len(PAIR), len(PAIR)
 SLOT_AT, NETWORK_AT, LINUCB_AT = map(SHARED.index, (SLOT, *LOG_SCORES))
+AMONG_AT, COMPARED = SHARED.index(AMONG[0]), np.array([NAMES.index(name) for name in _COMPARED])
 
 OWN = 4  # entries of x
 RIDGE = 10.0  # λ, in expected clicks

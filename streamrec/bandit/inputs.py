@@ -36,6 +36,7 @@ class Pair(NamedTuple):
 
     similarity: np.float32  # NRMS's score, with the user vector at unit length
     page_similarity: np.float32  # the cosine of its vector and the page's
+    closest_read: np.float32  # the highest cosine of its vector and that of one of their reads
     section_share: np.float32  # the root of the share of their reads that are in its section
     read: np.float32  # 1 if it is in their history
     showings: np.float32  # how often they were shown it
@@ -44,36 +45,38 @@ class Pair(NamedTuple):
     read_with_page: np.float32
     read_with_history: np.float32
     context_lift: np.float32  # the sum of `ReadCounts.context_lifts` over the visit's labels
-    age: np.float32  # seconds
     fresh: np.float32  # 1 when the article was published, and halved every 4 hours
     click_lift: np.float32  # its clicks of the last hour or so, over an average article's
     on_article: np.float32  # 1 on a visit to an article's page
-    away: np.float32  # the seconds since their last session, or 0 in their first
 
 
 SIMILARITY, PAGE_SIMILARITY, SECTION_SHARE, READ, SHOWINGS, SHOWN_LATELY = range(6)
 READ_NEXT, READ_WITH_PAGE, READ_WITH_HISTORY, CONTEXT_LIFT, ROWS = range(6, 11)
-AGE, FRESH, CLICK_LIFT = range(3)
+FRESH, CLICK_LIFT = range(2)
 
 
 class Pairs(NamedTuple):
     """Every Pair of one reader and n articles."""
 
     values: Array  # (ROWS, n) float32
-    articles: Array  # (3, n or more) float32: what is the same for every reader
+    articles: Array  # (2, n or more) float32: what is the same for every reader
     on_article: float
-    away: float
 
 
 @inlined
 def pair_at(
-    pairs: Pairs, a: int | np.uint64, similarity: np.float32, page_similarity: np.float32
+    pairs: Pairs,
+    a: int | np.uint64,
+    similarity: np.float32,
+    page_similarity: np.float32,
+    closest_read: np.float32,
 ) -> Pair:
     """The caller gives the similarities, since those of `pairs` are only approximate."""
     values, articles = pairs.values, pairs.articles
     return Pair(
         similarity,
         page_similarity,
+        closest_read,
         values[SECTION_SHARE, a],
         values[READ, a],
         values[SHOWINGS, a],
@@ -82,9 +85,7 @@ def pair_at(
         values[READ_WITH_PAGE, a],
         values[READ_WITH_HISTORY, a],
         values[CONTEXT_LIFT, a],
-        articles[AGE, a],
         articles[FRESH, a],
         articles[CLICK_LIFT, a],
         np.float32(pairs.on_article),
-        np.float32(pairs.away),
     )

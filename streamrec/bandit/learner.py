@@ -152,7 +152,7 @@ class Learner:
     def _retire(self) -> None:
         """Forget idle articles, by the outcomes' own time so that an outage retires nothing."""
         settings = self.settings
-        horizon = self._traffic[0, 0] - settings.max_article_age - settings.attribution_window
+        horizon = self._traffic[0, 0] - settings.article_life - settings.attribution_window
         for article_id in self.counters.idle(horizon, settings.max_articles):
             self.counters.remove(article_id)
             self._changes[counters_key(article_id)] = None

@@ -4,8 +4,7 @@
 
 LinUCB is linear, and learns each slot by itself. The network learns which of several articles a
 reader picks, by a softmax, and takes LinUCB's score as given, so it adds only what that lacks.
-w and v start at zero. The linear part is fitted by a loss of its own, and the hidden layer learns
-what that leaves.
+w and v start at zero.
 
 One step of Adam for one choice takes microseconds in a kernel, and far longer in torch. A test
 checks the gradient against torch's.
@@ -26,7 +25,7 @@ LIMIT = 4.0  # on the size of f, once it is centred
 WEIGHTS, MOMENTUM, SQUARES, AVERAGE = range(4)
 
 _RATE = 0.003
-_DECAY = 0.003  # of the rate: weights that no choice supports go back to zero
+_DECAY = 0.001  # of the rate: weights that no choice supports go back to zero
 _AVERAGED = 500  # steps
 
 
@@ -67,14 +66,14 @@ def output(layer: Array, v: Array) -> Array:
 
 @kernel
 def gradient(weights: Array, z: Array, offsets: Array) -> Array:
-    """Of one choice's loss: a softmax on the linear part for w, and on all of f for W and v."""
+    """Of one choice's loss, which is a softmax over f and the offsets."""
     layer, found = np.zeros((len(z), HIDDEN + 1), np.float32), np.zeros_like(weights)
     for n in range(len(z)):
         for i in range(z.shape[1]):
             for h in range(HIDDEN + 1):
                 layer[n, h] += z[n, i] * weights[i, h]
     errors = _errors(offsets + output(layer, weights[-1]))
-    layer[:, HIDDEN] = _errors(offsets + layer[:, HIDDEN])
+    layer[:, HIDDEN] = errors
     for n in range(len(z)):  # each entry of `layer` gives way to the loss's slope there
         for h in range(HIDDEN):
             found[-1, h] += errors[n] * max(layer[n, h], np.float32(0))

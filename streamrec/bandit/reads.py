@@ -9,9 +9,10 @@ Each article has a row in each of four tables:
 
 The last three are lists: a time, a total, and then up to LISTED pairs of a key and its count. A new
 key takes the place and the count of the least one (Space-Saving, Metwally et al. 2005). The site as
-a whole is the article with the empty id.
+a whole is the article with the empty id. Each site of a group has a table of its own reads as well.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -30,6 +31,7 @@ READS, NEXT, TOGETHER, CONTEXTS = b"r", b"n", b"t", b"x"  # each begins its tabl
 LISTS = NEXT, TOGETHER, CONTEXTS
 LISTED = 48
 MOST_ARTICLES = 20_000  # past this, those that were read longest ago are forgotten
+MOST_SITES = 50  # past this, the one with the fewest reads is forgotten
 
 _SITE = ""
 _LIST_HALF_LIFE = 3 * HOUR
@@ -47,33 +49,47 @@ class ReadCounts:
         self.tables = {READS: Table(1 + len(HALF_LIVES))}
         self.tables |= {k: Table(_PAIRS + 2 * LISTED) for k in LISTS}
 
+    @property
+    def sites(self) -> list[str]:
+        return [name[1:].decode() for name in self.tables if name[1:]]
+
+    def _table(self, name: bytes) -> Table:
+        """`name` is a kind, or READS and a site."""
+        if name not in self.tables:
+            self.tables[name] = Table(1 + len(HALF_LIVES))
+        return self.tables[name]
+
     def apply(self, key: bytes, value: bytes | None) -> None:
-        table, article = self.tables[key[:1]], key[2:].decode()
+        name, _, rest = key.partition(SEPARATOR)
+        table, article = self._table(name), rest.decode()
         if value:
             stored = unpack(value, _BYTES)
             table.put(article, stored.ljust(table.values[0].nbytes, b"\0"))
         else:
             table.remove(article)
+            if name[1:] and not table.row_of:
+                del self.tables[name]
 
     def add(self, reads: Iterable[Read]) -> list[Record]:
         """Count these reads, and return the records that changed."""
-        entries: dict[bytes, list[tuple[str, str, float]]] = {kind: [] for kind in self.tables}
+        entries: dict[bytes, list[tuple[str, str, float]]] = defaultdict(list)
         for read in reads:
             article, time = read.article_id, read.time
             for owner in (article, _SITE):
-                entries[READS].append((owner, "", time))
+                for site in ("", *read.sites):
+                    entries[READS + site.encode()].append((owner, "", time))
                 entries[CONTEXTS] += [(owner, label, time) for label in read.context]
             if read.follows:
                 entries[NEXT].append((read.earlier[-1], article, time))
             for other in read.earlier:
                 entries[TOGETHER] += (other, article, time), (article, other, time)
         records: list[Record] = []
-        for kind, table in self.tables.items():
-            if not entries[kind]:
+        for kind, its_entries in entries.items():
+            if not its_entries:
                 continue
-            owners, keys, times = zip(*entries[kind], strict=True)
+            table, (owners, keys, times) = self._table(kind), zip(*its_entries, strict=True)
             rows = table.rows(owners)
-            if kind == READS:
+            if kind[:1] == READS:
                 _add_reads(table.values, rows, np.array(times), HALF_LIVES)
             else:
                 _add_to_lists(table.values, rows, _keys(keys), np.array(times))
@@ -85,10 +101,14 @@ class ReadCounts:
     def retire(self) -> list[Record]:
         """Forget idle articles, by the reads' own time so that an outage retires nothing."""
         records: list[Record] = []
+        now = self.tables[READS].values[:, _TIME].max()
+        sites = sorted(self.sites, key=lambda site: -self.reads([], now, site)[1][LAST_3H, 0])
         for kind, table in self.tables.items():
-            for article in table.idle(table.values[:, _TIME].max() - _KEPT_FOR, MOST_ARTICLES):
-                table.remove(article)
-                records.append((kind + SEPARATOR + article.encode(), None))
+            room = 0 if kind[1:].decode() in sites[MOST_SITES:] else MOST_ARTICLES
+            idle = table.idle(now - _KEPT_FOR, room)
+            records += [(kind + SEPARATOR + article.encode(), None) for article in idle]
+        for record in records:
+            self.apply(*record)
         return records
 
     def without(self, reads: list[Read], articles: list[str]) -> "ReadCounts":
@@ -97,17 +117,19 @@ class ReadCounts:
         rows = counted.find([read.article_id for read in reads])
         times = counted.values[rows, _TIME] * (rows >= 0)
         theirs.add([read for read, time in zip(reads, times, strict=True) if time >= read.time])
-        for kind, table in self.tables.items():
-            for article in table.row_of.keys() & {*articles, _SITE}:
+        for kind in (READS, *LISTS):
+            for article in (table := self.tables[kind]).row_of.keys() & {*articles, _SITE}:
                 row = table.values[table.row_of[article]].copy()
                 if (place := theirs.tables[kind].row_of.get(article)) is not None:
                     _subtract(kind, row, theirs.tables[kind].values[place])
                 kept.tables[kind].put(article, row.tobytes())
         return kept
 
-    def reads(self, articles: Sequence[str] | Hashed, now: float) -> tuple[Array, Array]:
-        """These articles' reads (half-life, n) and the site's (half-life, 1), as they stand now."""
-        table = self.tables[READS]
+    def reads(
+        self, articles: Sequence[str] | Hashed, now: float, site: str | None = None
+    ) -> tuple[Array, Array]:
+        """These articles' reads (half-life, n) and all reads (half-life, 1), as they stand now."""
+        table = self.tables[READS + (site or "").encode()]
         values = np.concatenate([table.get(articles), table.get([_SITE])]).T
         counts = values[1:] * np.exp2(-np.maximum(now - values[0], 0) / HALF_LIVES[:, None])
         return counts[:, :-1], counts[:, -1:]

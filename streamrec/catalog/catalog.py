@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from streamrec.arrays import Array, grown
-from streamrec.catalog.duplicates import StoryIndex
+from streamrec.catalog.duplicates import EDITION, StoryIndex, edition_of
 from streamrec.catalog.facets import label_hashes
 from streamrec.catalog.history import Change, History, Placements
 from streamrec.catalog.placements import Placement
@@ -34,10 +34,12 @@ _FACTS = np.dtype(
     [
         *((time, np.float64) for time in ("born", "starts", "ends")),
         *((key, np.uint64) for key in ("hash", "section", "story")),
+        ("desk", np.uint64),  # a hash of its section and its sites
+        *EDITION,
         ("vector", np.int64),  # its place in the VectorStore
         ("stamp", np.int64),  # the version at which that vector came; 0 for none
         ("labels", np.int32),  # how many it has
-        *((flag, np.bool_) for flag in ("locked", "repeatable", "dated")),
+        *((flag, np.bool_) for flag in ("locked", "repeatable", "dated", "sited", "open_ended")),
     ],
     align=True,
 )
@@ -97,8 +99,9 @@ def change_record(kind: bytes, change: Change[Any]) -> Record:
     return _key(kind, change.name, str(change.version)), pack(change)
 
 
-def heartbeat_record(model: str, now: float) -> Record:
-    return _key(HEARTBEAT, "", model), pack(now)
+def heartbeat_record(model: str, now: float, suited: bool = True) -> Record:
+    """An encoder that cannot read the catalog's headlines beats under another key."""
+    return _key(HEARTBEAT, "" if suited else "unsuited", model), pack(now)
 
 
 @dataclass(slots=True)
@@ -130,6 +133,7 @@ class Catalog:
         self.placements, self.pin_changes = Placements(), History[list[Pin]]()
         self.takedowns = History[bool]()  # no revision ends one, nor does the article's removal
         self.heartbeats: dict[str, float] = {}
+        self._suited: dict[str, bool] = {}
         self.unencoded: dict[str, Entry] = {}  # those whose present text this model has not seen
         # When the articles that last got their first vector had arrived, for whoever times that.
         self.newcomers = deque[float](maxlen=10_000)
@@ -147,6 +151,7 @@ class Catalog:
         article_id, detail = (part.decode() for part in key[1:].split(SEPARATOR))
         if kind == HEARTBEAT:
             self.heartbeats[detail] = unpack(value, _TIME) if value else 0.0
+            self._suited[detail] = not article_id
             return
         if kind in _CHANGES:
             others: dict[bytes, History[Any]] = {
@@ -204,6 +209,9 @@ class Catalog:
         facts["born"], facts["repeatable"] = entry.state.born, article.repeatable
         facts["section"] = hash_ids([article.section])[0] if article.section else 0
         facts["locked"], facts["dated"] = bool(article.entitlement), bool(article.published_at)
+        facts["sited"], facts["open_ended"] = bool(article.sites), article.expires_at is None
+        facts["desk"] = zlib.crc32(repr((article.section, sorted(article.sites or ()))).encode())
+        facts["hour"], facts["summary"] = edition_of(entry.state.born, article.summary)
         self.states[entry.row], self.labels[entry.row] = entry.state, label_hashes(article)
         facts["labels"] = len(self.labels[entry.row]) // 8
         if entry.title != title and self.vectors.dim:  # only a catalog that serves needs this
@@ -222,6 +230,13 @@ class Catalog:
             facts["vector"] = self.vectors.add(vector.values, self.facts["vector"]) if vector else 0
             facts["stamp"] = self.version if vector else 0
 
+    def encoder_suits(self) -> bool:
+        """Whether the model that was last heard from can read the headlines."""
+        return (
+            not self.heartbeats
+            or self._suited[max(self.heartbeats, key=self.heartbeats.__getitem__)]
+        )
+
     def awaiting_model(self) -> int:
         """How many articles another model has encoded, and this one not yet."""
         waiting = self.unencoded.values()
@@ -229,6 +244,11 @@ class Catalog:
 
     def live_rows(self, now: float) -> Array:
         return np.flatnonzero((self.facts["starts"] <= now) & (now < self.facts["ends"]))
+
+    def aged_rows(self, now: float) -> Array:
+        """Those that are past the age limit, and have no `expires_at` of their own."""
+        ends = self.facts["ends"]
+        return np.flatnonzero((ends > 0) & (ends <= now) & self.facts["open_ended"])
 
     def is_live(self, article_id: str, now: float) -> bool:
         entry = self.entries.get(article_id)
@@ -251,11 +271,16 @@ class Catalog:
         longer than `retention`, and past `limit` articles the longest dead and then the oldest.
         """
 
+        longest_age = self.placements.longest_age()
+
         def death(entry: Entry) -> float:
             last = max((r.arrival for r in entry.revisions.values()), default=-math.inf)
             if entry.article_id in self.takedowns.current:
                 last = max(last, self.takedowns.latest(entry.article_id).time)
-            return last if entry.state.retracted else max(last, entry.state.ends)
+            if entry.state.retracted or not entry.state.article:
+                return last
+            wanted_until = entry.state.born + longest_age - retention  # by some placement
+            return max(last, entry.state.ends, wanted_until)
 
         keys = [key for key, pin in self.pins.items() if pin.until <= now]
         keys += [change_record(CHANGE, old)[0] for old in self.placements.garbage(now - retention)]

@@ -3,20 +3,44 @@
 Two headlines are one story if they differ only in known labels, such as "WATCH:" or a site's name,
 or if one is the other with a short part added at either end. No word may change. So "Leeds: X" and
 "York: X" are two stories, though each is a copy of a plain "X".
+
+A daily item keeps its headline. So articles from different days with different summaries are never
+copies.
 """
 
 import hashlib
+import math
+import zlib
 from collections import Counter
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.arrays import inlined
 from streamrec.catalog.headlines import forms_of
+from streamrec.events.text import fold_label
+from streamrec.settings import HOUR
 
 # Words that stand in more headlines than this, each time with another label, are the name of a
 # series or of a site, and join nothing. This also bounds the work of an add.
 MAX_VERSIONS = 16
+EDITION = ("summary", np.uint16), ("hour", np.int32)  # a record's fields, for `same_edition`
+_NEXT_DAY = 16  # hours. A calendar day would part a story at 23:50 from its copy at 00:10
+
+
+def edition_of(born: float, summary: str | None) -> tuple[int, int]:
+    """The hour, and a hash of the summary that is 0 for none."""
+    text = zlib.crc32(fold_label(summary).encode()) % 0xFFFF + 1 if summary else 0
+    return int(born / HOUR) if math.isfinite(born) else 0, text
+
+
+@inlined
+def same_edition(one: Any, other: Any) -> bool:
+    """Of two articles whose headlines are one story's."""
+    differ = one.summary != other.summary and one.summary != 0 and other.summary != 0
+    return not (differ and abs(one.hour - other.hour) >= _NEXT_DAY)
 
 
 class StoryIndex:

@@ -42,6 +42,7 @@ def authors_of(article: Article) -> list[str]:
 
 
 ENTITLEMENT = Facet("entitlement", lambda a: [a.entitlement] if a.entitlement else [])
+SITE = Facet("site", lambda a: a.sites or ())
 FACETS = (
     Facet("section", _sections, "sections", "exclude_sections"),
     Facet("tag", lambda a: a.tags, "tags", "exclude_tags"),
@@ -54,5 +55,7 @@ FACETS = (
 
 def label_hashes(article: Article) -> bytes:
     """Of all its labels, packed."""
-    labels = [f"{facet.name}={label}" for facet in FACETS for label in facet.labels(article)]
+    labels = [
+        f"{facet.name}={label}" for facet in (*FACETS, SITE) for label in facet.labels(article)
+    ]
     return hash_ids(labels).tobytes()

@@ -158,7 +158,7 @@ class _Letters(dict[int, str]):
     """A table for `str.translate`, filled as it is used, that makes punctuation a space."""
 
     def __missing__(self, code: int) -> str:
-        char = chr(code)
+        char = _VARIANTS.get(chr(code), chr(code))
         category = unicodedata.category(char)
         if category == "Nd":
             char = str(unicodedata.decimal(char))
@@ -172,7 +172,22 @@ class _Letters(dict[int, str]):
         return char
 
 
-# Apostrophes, the dot of İ, Hebrew and Arabic vowel points, tatweel, and variation selectors.
-_OPTIONAL_MARK = re.compile("['’ʼ\u0307\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u0652\ufe00-\ufe0f]")
+# Apostrophes, the dot of İ, Hebrew and Arabic vowel points, tatweel, nukta and variation selectors.
+_OPTIONAL_MARK = re.compile(
+    "['’ʼ\u0307\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u0655\u093c\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+)
+# Letters that keyboards and house styles write in several ways. The first of each group is kept.
+_VARIANTS = {
+    variant: group[0]
+    for groups in (
+        "يیىے كک اأإآٱ هةۀہە",  # Arabic, Persian and Urdu
+        "еёѐ иѝ",  # Cyrillic
+        "șş țţ đð",  # Romanian, and Croatian and Vietnamese
+        "\u0902\u0901",  # Devanagari's two marks for a nasal
+        "高髙 崎﨑 吉𠮷 台臺 裡裏 為爲 ケヶヵ",
+    )
+    for group in groups.split()
+    for variant in group[1:]
+}
 _LETTERS = _Letters()
 _KNOWN = {_joined(_words(unicodedata.normalize("NFKC", label))) for label in _FORMATS.split(",")}

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from streamrec.catalog.placements import Placement, Variant
 from streamrec.errors import UserError
+from streamrec.times import parse_duration
 
 KEPT_CHANGES = 100  # of each placement, and of each article's pins
 
@@ -140,6 +141,11 @@ class Placements(History[Placement]):
         if latest and latest.variants == value.variants and (not latest.end or action == "undo"):
             return structs.replace(change, experiment=latest.version)
         return structs.replace(change, experiment=change.version)
+
+    def longest_age(self) -> float:
+        """The most that any of them, or any variant, has as its `max_age`."""
+        options = [one for each in self.current.values() for one in (each, *(each.variants or ()))]
+        return max((parse_duration(one.max_age) for one in options if one.max_age), default=0.0)
 
     def experiment(self, name: str) -> Experiment | None:
         """The one that is running, or else the last one."""

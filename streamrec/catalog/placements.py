@@ -42,6 +42,7 @@ class Boost(Struct, omit_defaults=True, frozen=True, kw_only=True):
 class Options(Struct, omit_defaults=True, frozen=True, kw_only=True):
     """What a placement or a variant may set. None leaves it to the placement, or to the service."""
 
+    site: str | None = None  # for visits that name none
     mode: str | None = None
     count: int | None = None
     sections: list[str] | None = None
@@ -231,7 +232,7 @@ _READERS: dict[str, _Reader] = {
     "alpha": _number(100),
     "boosts": _list(_boost, MAX_BOOSTS),
     "variants": _list(lambda sent, zone: _object(Variant, sent, zone), MAX_VARIANTS),
-    **dict.fromkeys(("section", "tag", "author", "entitlement"), _text("section")),
+    **dict.fromkeys(("section", "tag", "author", "entitlement", "site"), _text("section")),
     "language": _language,
     **dict.fromkeys(("article_id", "name"), _text("article_id")),
     "factor": _number(MAX_FACTOR),

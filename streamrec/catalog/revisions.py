@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from streamrec.events import Article
 
 # These can hold a story back, so each stays until a revision gives it another value.
-HOLDS = ("published_at", "expires_at", "entitlement")
+HOLDS = ("published_at", "expires_at", "entitlement", "sites")
 FREE = "free"  # the entitlement that clears an earlier one
 _KEPT_REVISIONS = 16
 _BLANK = Article("")

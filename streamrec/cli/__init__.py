@@ -32,6 +32,7 @@ COMMANDS = {
     "unpin": "editorial",
     "erase": "erase",
     "train": "train",
+    "retrain": "retrain",
     "evaluate": "evaluate",
     "report": "report",
     "export": "export",

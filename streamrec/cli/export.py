@@ -1,7 +1,8 @@
 """`streamrec export`."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,7 +21,7 @@ def export(
     until: Until = None,
     timezone: Zone = "UTC",
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the folder's news.tsv and behaviors.tsv.")
+        bool, typer.Option("--overwrite", help="Replace the folder's files.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -28,39 +29,49 @@ def export(
 
     Erased readers are left out.
     """
-    from streamrec.datasets.export import FILES, Exporter, write_mind
-    from streamrec.service.deployment import Deployment
+    from streamrec.datasets.export import FILES
 
     start, end = period(since, until, timezone)
     if not overwrite and (taken := [out / name for name in FILES if (out / name).exists()]):
         raise UserError(f"{taken[0]} exists; choose another --out, or add --overwrite")
+    result = read_deployment(connection, out, start, end)
+    causes = counted(Counter(result["left_out"]))
+    if not result["out"]:
+        why = f" (left out: {causes})" if causes else ""
+        raise UserError(f"the log has no visit to export{why}; nothing was written")
+    lines = [
+        "Wrote {visits:,} visits by {readers:,} readers, with {clicks:,} clicks, {reads:,} reads "
+        "and {articles:,} articles, to {out}".format(**result)
+    ]
+    if causes:
+        lines.append(f"Visits left out: {causes}.")
+    if untitled := result["articles_without_title"]:
+        lines.append(f"{untitled:,} articles have no title: retracted, or not in the catalog.")
+    finish(result, as_json, *lines)
+
+
+def read_deployment(connection: Connection, out: Path, start: float, end: float) -> dict[str, Any]:
+    """Write the folder, and count what it holds. With nothing to write, `out` is None there."""
+    from streamrec.datasets.export import Exporter, write_mind
+    from streamrec.service.deployment import Deployment
+
     with stderr.status("Reading the log"):
         deployment = Deployment(connection)
         # In this order, an erasure that a ranker applies meanwhile is met by a later step.
         leaving = deployment.queued_erasures()
         exporter = Exporter(deployment.readers(), leaving, start, end)
         deployment.outcomes(exporter.add)
-        visits, left_out = exporter.visits(), +exporter.left_out
-        causes = counted(left_out)
-        if not visits:
-            why = f" (left out: {causes})" if causes else ""
-            raise UserError(f"the log has no visit to export{why}; nothing was written")
-        articles, untitled = write_mind(out, visits, deployment.catalog())
-    result = {
+        readings, visits, left_out = exporter.readings(), exporter.visits(), +exporter.left_out
+        if not visits and not any(len(reading.articles) > 1 for reading in readings):
+            return {"out": None, "left_out": dict(left_out)}
+        articles, untitled = write_mind(out, visits, deployment.catalog(), readings)
+    return {
         "out": str(out),
         "visits": len(visits),
         "readers": len({visit.user_id for visit in visits} - {None}),
         "clicks": sum(len(visit.clicked) for visit in visits),
+        "reads": sum(len(reading.articles) for reading in readings),
         "articles": articles,
         "articles_without_title": untitled,
         "left_out": dict(left_out),
     }
-    lines = [
-        f"Wrote {len(visits):,} visits by {result['readers']:,} readers, with "
-        f"{result['clicks']:,} clicks and {articles:,} articles, to {out}"
-    ]
-    if causes:
-        lines.append(f"Visits left out: {causes}.")
-    if untitled:
-        lines.append(f"{untitled:,} articles have no title: retracted, or not in the catalog.")
-    finish(result, as_json, *lines)

@@ -68,13 +68,17 @@ class Client:
         language: str | None = None,
         entitlement: str | None = None,
         repeatable: bool | None = None,
+        sites: Collection[str] | Mapping[str, str | None] | None = None,
     ) -> None:
-        """Publish an article, or revise it. Dates and an entitlement that are left out stay."""
+        """Publish an article, or revise it. Dates, `entitlement` and `sites` stay if left out."""
         fields = {"article_id": article_id, "title": title, "section": section, "tags": tags}
         times = {"published_at": published_at, "expires_at": expires_at, "updated_at": updated_at}
         shown = {"url": url, "summary": summary, "image_url": image_url, "author": author}
         rules = {"entitlement": entitlement, "repeatable": repeatable, "language": language}
-        self._kafka.send(event_record("article-published", **fields, **times, **shown, **rules))
+        lists = {"sites": sites}
+        self._kafka.send(
+            event_record("article-published", **fields, **times, **shown, **rules, **lists)
+        )
 
     def retract(self, article_id: Id, *, updated_at: Time | None = None) -> None:
         """Stop serving an article. Only a publish with a later `updated_at` brings it back."""
@@ -96,10 +100,12 @@ class Client:
         *,
         timestamp: Time | None = None,
         dwell_ms: float | None = None,
+        site: str | None = None,
     ) -> None:
         """Report a read. To reward a slate, give both ids exactly as its recommendation did."""
         ids = {"article_id": article_id, "user_id": user_id, "visit_id": visit_id}
-        self._kafka.send(event_record("click", **ids, timestamp=timestamp, dwell_ms=dwell_ms))
+        more = {"timestamp": timestamp, "dwell_ms": dwell_ms, "site": site}
+        self._kafka.send(event_record("click", **ids, **more))
 
     def impression(
         self,

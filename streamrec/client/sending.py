@@ -45,6 +45,7 @@ class VisitOptions(WidgetOptions, total=False):
     """A visit's optional fields, and `headers` for Kafka record headers."""
 
     visit_id: Id | None
+    site: str | None
     deadline_ms: float | None
     article_id: Id | None
     widgets: Sequence[WidgetOptions] | None

@@ -20,6 +20,7 @@ from streamrec.events.decoding import BadEvent, decode_strictly
 from streamrec.times import format_time
 
 _FIELDS = Article.__struct_fields__
+_LISTS = "tags", "sites"
 
 
 class Draft(NamedTuple):
@@ -68,22 +69,22 @@ def _values(batch: Rows, field: str, clock: cells.TimeColumns) -> list[Any]:
     if field in TIME_FIELDS:
         times = clock.read(batch, field).tolist()
         return [None if math.isnan(time) else format_time(time) for time in times]
-    if field == "tags" and pa.types.is_nested(column.type):
-        return column.to_pylist()
-    if field == "tags":
-        return [text and _split_tags(text) for text in cells.texts(batch, field).to_pylist()]
+    if field in _LISTS and pa.types.is_nested(column.type):
+        return column.to_pylist(maps_as_pydicts="lossy")
+    if field in _LISTS:
+        return [text and _split_list(text) for text in cells.texts(batch, field).to_pylist()]
     return (cells.ids if field == "article_id" else cells.texts)(batch, field).to_pylist()
 
 
-def _split_tags(text: str) -> list[Any]:
-    """A list as a person, JSON, PostgreSQL or Python writes it in one cell.
+def _split_list(text: str) -> Any:
+    """A list as a person, JSON, PostgreSQL or Python writes it in one cell, or an object.
 
     >>> spellings = "a b, c", "a b|c", "a b; c", '["a b", "c"]', '{"a b",c}', "['a b', 'c']"
-    >>> all(_split_tags(text) == ["a b", "c"] for text in spellings)
+    >>> all(_split_list(text) == ["a b", "c"] for text in spellings)
     True
     """
     with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(text, type=list)
+        return msgspec.json.decode(text, type=list | dict) or []
     if text[0] + text[-1] in ("[]", "{}"):
         quote = "'" if text.startswith("['") else '"'
         inside = " ".join(text[1:-1].split())

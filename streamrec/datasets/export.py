@@ -1,15 +1,16 @@
-"""Rebuilds visits from the service's outcomes, and writes them as a MIND folder."""
+"""Rebuilds visits from the service's outcomes, and writes them as a MIND folder, with the reads."""
 
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
 from streamrec.catalog.catalog import Catalog
-from streamrec.datasets.records import LoggedVisit
+from streamrec.datasets.readings import READS, gathered, write_reads
+from streamrec.datasets.records import LoggedVisit, Reading
 from streamrec.readers.partition import Readers
 from streamrec.readers.reader import MAX_HISTORY
 from streamrec.state.labels import PINNED
@@ -25,7 +26,7 @@ from streamrec.state.outcomes import (
 )
 from streamrec.times import format_time
 
-FILES = ("news.tsv", "behaviors.tsv")
+FILES = ("news.tsv", "behaviors.tsv", READS)
 
 
 @dataclass(slots=True)
@@ -44,7 +45,7 @@ class _Trail:
 
 
 class Exporter:
-    """Give `add` every outcome in the log's order, then take the `visits`.
+    """Give `add` every outcome in the log's order, then take the `readings` and the `visits`.
 
     `stored` must have been read before the outcomes were. Then any read in it that the log lacks
     is older than the log, and cannot be from a visit's future. `leaving` are readers whose erasure
@@ -101,6 +102,14 @@ class Exporter:
         visit = _Visit(len(trail.reads), _unpinned(slots) if record.shown else [])
         trail.visits[record.arrival, record.visit_id] = visit
 
+    def readings(self) -> list[Reading]:
+        return gathered(
+            (user_id or "", article_id, time)
+            for user_id, trail in self._trails.items()
+            for time, article_id in trail.reads
+            if self._since <= time < self._until
+        )
+
     def visits(self) -> list[LoggedVisit]:
         """In time order. Takes them out of the exporter."""
         visits: list[LoggedVisit] = []
@@ -140,13 +149,16 @@ def _unpinned(slots: Slots) -> list[str]:
     return [sys.intern(article_id) for article_id, reason in pairs if reason != PINNED]
 
 
-def write_mind(folder: Path, visits: list[LoggedVisit], catalog: Catalog) -> tuple[int, int]:
-    """Replace the folder's two files, once both are complete.
+def write_mind(
+    folder: Path, visits: list[LoggedVisit], catalog: Catalog, readings: Sequence[Reading] = ()
+) -> tuple[int, int]:
+    """Replace the folder's files, once all are complete.
 
     Returns how many articles have a title, and how many have none because they were retracted or
     have left the catalog.
     """
     ids = {article_id for visit in visits for article_id in visit.history + visit.candidates}
+    ids.update(*(reading.articles for reading in readings))
     names = {article_id: quote(article_id, safe="") for article_id in sorted(ids)}
     news = []
     for article_id, name in names.items():
@@ -168,9 +180,10 @@ def write_mind(folder: Path, visits: list[LoggedVisit], catalog: Catalog) -> tup
     folder.mkdir(parents=True, exist_ok=True)
     partials = [folder / f".{name}.partial" for name in FILES]
     try:
-        for partial, lines in zip(partials, (news, map(row, visits)), strict=True):
+        for partial, lines in zip(partials[:2], (news, map(row, visits)), strict=True):
             with partial.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(lines)
+        write_reads(partials[2], readings)
         for partial, name in zip(partials, FILES, strict=True):
             partial.replace(folder / name)
     finally:

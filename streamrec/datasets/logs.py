@@ -1,4 +1,4 @@
-"""Reads MIND and EB-NeRD folders into one log."""
+"""Reads MIND and EB-NeRD folders, or a file of page views, into one log."""
 
 import logging
 from collections.abc import Sequence
@@ -6,14 +6,17 @@ from dataclasses import replace
 from datetime import UTC, tzinfo
 from pathlib import Path
 
+from streamrec.datasets.articles import read_articles
 from streamrec.datasets.checks import warnings_about
 from streamrec.datasets.ebnerd import read_ebnerd
 from streamrec.datasets.folders import file_in
 from streamrec.datasets.mind import read_mind
+from streamrec.datasets.page_views import read_page_views
+from streamrec.datasets.readings import READS, gathered, read_reads, rows_of, rows_of_views
 from streamrec.datasets.records import Log, LoggedArticle, LoggedVisit
 from streamrec.errors import UserError
 
-__all__ = ["Log", "LoggedArticle", "LoggedVisit", "read_logs"]
+__all__ = ["Log", "LoggedArticle", "LoggedVisit", "read_logs", "read_views"]
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,7 @@ def read_logs(folders: Sequence[Path], zone: tzinfo = UTC) -> Log:
                 log.articles[article_id] = article
         for article_id in sorted(_mentioned(part.visits) - log.articles.keys()):
             log.articles[article_id] = _UNKNOWN
+        log.readings += part.readings
         repeats: dict[str, int] = {}
         for visit in part.visits:
             name = visit.visit_id
@@ -46,9 +50,22 @@ def read_logs(folders: Sequence[Path], zone: tzinfo = UTC) -> Log:
             taken.add(name)
             log.visits.append(visit if name == visit.visit_id else replace(visit, visit_id=name))
     log.visits.sort(key=lambda visit: visit.time)
+    log.readings = gathered(rows_of(log.readings))
     for warning in warnings_about(log):
         logger.warning(warning)
     return log
+
+
+def read_views(path: Path, articles: Path | None, zone: tzinfo = UTC) -> Log:
+    """A file of page views, with titles from its own column or from a table of articles."""
+    views = read_page_views(path, zone=zone)
+    listed = (
+        {each.article_id: each.title for each in read_articles(articles, zone)} if articles else {}
+    )
+    if not (titles := views.titles | {name: title for name, title in listed.items() if title}):
+        raise UserError(f"{path} has no titles; give it a `title` column, or add --articles")
+    known = {name: LoggedArticle(titles.get(name)) for name in views.article_ids}
+    return Log(known, [], gathered(rows_of_views(views)))
 
 
 def _read_folder(folder: Path, zone: tzinfo) -> Log:
@@ -58,7 +75,9 @@ def _read_folder(folder: Path, zone: tzinfo) -> Log:
     for name, read in _READERS.items():
         if (path := file_in(folder, name)).is_file():
             log = read(folder, zone)
-            if not log.visits:
+            if (folder / READS).is_file():
+                log.readings = gathered(read_reads(folder / READS))
+            if not log.visits and not log.readings:
                 raise UserError(f"{path} holds no impressions")
             return log
     inside = sorted(

@@ -14,7 +14,7 @@ from streamrec.datasets import cells
 from streamrec.datasets.ids import read_user_id
 from streamrec.datasets.tables import Progress, Table, unwatched
 from streamrec.errors import UserError
-from streamrec.events.text import fold_label
+from streamrec.events.text import clean_title, fold_label
 
 SESSION_GAP = 30 * 60.0
 
@@ -34,6 +34,7 @@ class PageViews:
     article_ids: list[str]
     context: dict[str, tuple[Array, list[str]]]  # int32 codes, -1 where empty, and their labels
     next_views: Array  # int32: the index of the same session's next view, or -1
+    titles: dict[str, str]  # each article's latest, if the file has that column
 
     def __len__(self) -> int:
         return len(self.times)
@@ -45,18 +46,20 @@ def read_page_views(
     zone: tzinfo = UTC,
     progress: Progress = unwatched,
 ) -> PageViews:
-    """Read `user_id`, `article_id`, `timestamp`, any `session_id`, and the `context` columns.
+    """Read `user_id`, `article_id`, `timestamp`, `context`, and any `session_id` and `title`.
 
     The result does not depend on the file's format or on the order of its rows. The first bad row
     raises UserError, with its place and the cause.
     """
     required = ["user_id", "article_id", "timestamp", *context]
-    table = Table(Path(path), str(path), required, ["session_id"])
+    table = Table(Path(path), str(path), required, ["session_id", "title"])
     clock = cells.TimeColumns(table, ["timestamp"], zone)
-    time_parts, reader_parts, session_parts, article_parts = [], [], [], []
+    time_parts, reader_parts, session_parts, article_parts, title_parts = [], [], [], [], []
     context_parts: dict[str, list[pa.Array]] = {name: [] for name in context}
     for batch in table.batches(progress):
         batch.columns.setdefault("session_id", pa.nulls(len(batch), pa.int8()))
+        batch.columns.setdefault("title", pa.nulls(len(batch), pa.string()))
+        title_parts.append(cells.texts(batch, "title").dictionary_encode())
         reader = cells.ids(batch, "user_id", read_user_id)
         session = cells.ids(batch, "session_id", read_user_id)  # "(not set)" is no session either
         article = cells.ids(batch, "article_id")
@@ -83,7 +86,12 @@ def read_page_views(
     (readers, reader_ids), (sessions, _) = _codes(reader_parts), _codes(session_parts)
     articles, article_ids = _codes(article_parts)
     labelled = {name: _codes(parts, fold_label) for name, parts in context_parts.items()}
-    order = _time_order(times, [readers, sessions, articles, *(c for c, _ in labelled.values())])
+    titled, titles = _codes(title_parts, clean_title)
+    order = _time_order(
+        times, [readers, sessions, articles, *(c for c, _ in labelled.values()), titled]
+    )
+    latest, given = np.full(len(article_ids), -1), order[titled[order] >= 0]
+    latest[articles[given]] = titled[given]
     times, readers, sessions = times[order], readers[order], sessions[order]
     next_views = _next_views(times, readers, sessions)
     if not reader_ids[0].as_py():
@@ -96,6 +104,7 @@ def read_page_views(
         article_ids.to_pylist(),
         {name: (codes[order], labels.to_pylist()) for name, (codes, labels) in labelled.items()},
         next_views,
+        {article_ids[a].as_py(): titles[latest[a]].as_py() for a in np.flatnonzero(latest >= 0)},
     )
 
 

@@ -1,6 +1,6 @@
 """What a click log holds, whichever publisher's files it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +30,19 @@ class LoggedVisit:
     context: dict[str, str] | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """All that one reader read, wherever they found it, oldest first."""
+
+    user_id: str
+    articles: tuple[str, ...]
+    times: tuple[float, ...]
+
+
 @dataclass(slots=True)
 class Log:
     """Visits in time order, and an article for every id that they mention."""
 
     articles: dict[str, LoggedArticle]
     visits: list[LoggedVisit]
+    readings: list[Reading] = field(default_factory=list)  # where the files time the reads

@@ -59,6 +59,8 @@ def is_measurable(visit: LoggedVisit) -> bool:
 
 def check_scorable(log: Log, score_from: float) -> None:
     """Raise UserError, with the cause, if no impression would be scored."""
+    if not log.visits:
+        raise UserError("nothing to score: the log has reads, and no impressions")
     if (last := log.visits[-1].time) < score_from:
         raise UserError(
             f"nothing to score: the log runs from {format_time(log.visits[0].time)} to "

@@ -87,7 +87,7 @@ def catalog_of(views: PageViews, listed: Sequence[Article] | None = None) -> lis
     times = views.times[order[(np.cumsum(counts) - counts)[viewed] + LIVE_FROM_VIEW - 1]]
     noticed = dict(zip([views.article_ids[code] for code in viewed], times.tolist(), strict=True))
     if listed is None:
-        listed = [Article(article_id) for article_id in noticed]
+        listed = [Article(article_id, views.titles.get(article_id)) for article_id in noticed]
     dated = ((each, each.published_at or noticed.get(each.article_id)) for each in listed)
     return [
         replace(each, published_at=time)
@@ -139,9 +139,8 @@ class _Player:
         """Serve these views, and then let every policy learn from them."""
         views, now = self._views, float(self._views.times[end - 1])
         if now >= self._score_from:
-            live = (
-                self._codes.get(i, -1) for i in self.service.ranker.indexer.listing(now).ids[:POOL]
-            )
+            listing = self.service.ranker.indexer.listing(now)
+            live = (self._codes.get(i, -1) for i in listing.ids[: min(POOL, listing.live)])
             self._baselines.prepare(np.array([code for code in live if code >= 0], np.int64))
         # A view may be the click on the reader's last slate, so that must be served first.
         turns, seen = defaultdict[int, list[int]](list), Counter[int]()

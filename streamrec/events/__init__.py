@@ -30,7 +30,7 @@ _FLAG_DEFAULTS = {"learn": True, "repeatable": False}
 
 
 class Article(Struct, omit_defaults=True):
-    """An article, or a revision or retraction of one. Dates and an entitlement left out stay."""
+    """An article, or a revision or retraction of one. Its `revisions.HOLDS` stay if left out."""
 
     article_id: str
     title: str | None = None
@@ -47,6 +47,7 @@ class Article(Struct, omit_defaults=True):
     entitlement: str | None = None  # "free" clears an earlier revision's
     repeatable: bool = False
     language: str | None = None  # a BCP 47 tag, in lower case
+    sites: dict[str, str | None] | None = None  # each with the story's address there; {} for all
     unchanged: list[str] | None = None  # the fields that keep the earlier revision's values
 
 
@@ -96,6 +97,7 @@ class Visit(Struct, tag=1, tag_field="_", omit_defaults=True, gc=False):
     languages: list[str] | None = None
     exclude_languages: list[str] | None = None
     reports_impressions: bool | None = None
+    site: str | None = None
 
 
 class Click(Struct, tag=2, tag_field="_", omit_defaults=True, gc=False):
@@ -107,6 +109,7 @@ class Click(Struct, tag=2, tag_field="_", omit_defaults=True, gc=False):
     timestamp: float | None = None
     dwell_ms: float | None = None
     learn: bool = True
+    site: str | None = None
 
 
 class Impression(Struct, tag=3, tag_field="_", omit_defaults=True, gc=False):

@@ -24,12 +24,12 @@ SIZE_LIMITS = dict.fromkeys(INPUT_TYPES, 256 * 1024) | {"article-published": 102
 _FORGIVEN = frozenset(
     {"summary", "image_url", "author", "repeatable", "mode", "widgets", "entitlements"}
     | {"context", "history", "previous_user_id", "learn", "dwell_ms"}
-    | {"language", "languages", "authors", "reports_impressions", "unchanged"}
+    | {"language", "languages", "authors", "reports_impressions", "unchanged", "site"}
 )
 # The same goes for other spellings of a name, unless ignoring it could serve a barred article.
 _GUARDS = frozenset(
     {"status", "entitlement", "published_at", "expires_at", "updated_at", "section", "tags"}
-    | {"placement", "candidates", "exclude", "sections"}
+    | {"placement", "candidates", "exclude", "sections", "sites"}
     | {name for name in FILTERS if name.startswith("exclude_")}
 )
 
@@ -83,8 +83,9 @@ def decode(
     Times with no offset are read in `zone`. What is left out is added to `notes`. Whatever the
     bytes, this raises only BadEvent.
 
-    >>> decode("click", b'{"article_id": 7, "userId": "u1", "via": "search"}')
-    Click(article_id='7', user_id='u1', visit_id=None, timestamp=None, dwell_ms=None, learn=True)
+    >>> click = decode("click", b'{"article_id": 7, "userId": "u1", "via": "search"}')
+    >>> click.article_id, click.user_id
+    ('7', 'u1')
     """
     try:
         sent = parse_object(value, SIZE_LIMITS[topic])

@@ -18,7 +18,7 @@ from streamrec.events.text import clean_summary, clean_title, fold_label
 
 MAX_ID = 256
 MAX_LIST = 10_000
-MAX_AUTHORS = 100
+MAX_AUTHORS = MAX_SITES = 100
 MAX_WIDGETS = 20
 MAX_HISTORY = 50
 MAX_CONTEXT = 8
@@ -124,6 +124,24 @@ def _image_url(value: Any, _: object) -> str | None:
     if (url := _url(value, None)) and len(url) > MAX_URL:
         raise ValueError(f"has {len(url):,} characters; the limit is {MAX_URL:,}")
     return url
+
+
+def _sites(value: Any, zone: tzinfo) -> dict[str, str | None]:
+    if type(value) is list:
+        value = dict.fromkeys(_SITES.read(value, zone))
+    if type(value) is not dict:
+        raise expected("a list of names, or an object from name to address", value)
+    if len(value) > MAX_SITES:
+        raise ValueError(f"has {len(value):,} entries; the limit is {MAX_SITES}")
+    sites = {}
+    for name, address in value.items():
+        try:
+            if not (label := fold_label(name)):
+                raise ValueError("is a blank name")
+            sites[label] = None if address is None else _image_url(address, zone)
+        except ValueError as error:
+            raise ValueError(f"{name[:40]!r}: {error}") from None
+    return sites
 
 
 def read_flag(value: Any, _: object = None) -> bool | None:
@@ -274,6 +292,9 @@ COUNT = _number(1, 100, whole=True)
 IDS = _list(ID)
 LANGUAGE = Kind(_language, {"type": ["string"], "examples": ["de-AT"]})
 _NAMES = _list(Kind(_title, _TEXT), limit=MAX_AUTHORS)
+_SITES = _list(
+    LABEL, positional=True, limit=MAX_SITES
+)  # to lose the only name would open it to all
 
 # Each field's kind. A name means the same in every event that has it.
 KINDS = {
@@ -285,7 +306,16 @@ KINDS = {
         "history": Kind(_history, IDS.schema),
         "article_ids": _list(ID, positional=True),
         "slots": _list(_number(1, MAX_LIST, whole=True), positional=True),
-        "section entitlement": LABEL,
+        "section entitlement site": LABEL,
+        "sites": Kind(
+            _sites,
+            _SITES.schema
+            | {
+                "type": ["array", "object"],
+                "maxProperties": MAX_SITES,
+                "additionalProperties": {"type": ["string", "null"], "maxLength": MAX_URL},
+            },
+        ),
         "tags exclude_tags sections exclude_sections": _list(LABEL),
         "authors exclude_authors entitlements": _list(LABEL),
         "language": LANGUAGE,

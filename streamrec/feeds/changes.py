@@ -12,7 +12,7 @@ from streamrec.datasets.articles import Draft
 from streamrec.events import Article
 from streamrec.events.decoding import BadEvent
 from streamrec.events.urls import url_id
-from streamrec.settings import DAY, Settings
+from streamrec.settings import DAY, USUAL_LIFE
 
 RENEW_AFTER = 7 * DAY
 
@@ -65,9 +65,7 @@ def record(
     catalog: Catalog, article: Article, arrival: float, partition: int, offset: int
 ) -> bytes:
     """Apply an event as the articles role will. Gives its key in the catalog."""
-    key, value = revision_record(
-        Revision(article, arrival, offset, partition, Settings.max_article_age)
-    )
+    key, value = revision_record(Revision(article, arrival, offset, partition, USUAL_LIFE))
     catalog.apply(key, value)
     return key
 

@@ -70,7 +70,7 @@ def _publish(settings: Settings, client: Client, log: Log, report: waiting.Repor
     now = time.time()
     for number, article_id in enumerate(sorted(needed), 1):
         article = log.articles[article_id]
-        expires_at = now + settings.max_article_age if article_id in live else now - 1
+        expires_at = now + settings.article_life if article_id in live else now - 1
         title, section = article.title or article_id, article.section
         client.publish(article_id, title, section=section, expires_at=expires_at, author=REPLAYED)
         report("Publishing articles", number, len(needed))

@@ -77,6 +77,10 @@ class Examples:
             seen.update(dict.fromkeys([*self.history(visit), *shown]))
         return list(seen)
 
+    def steps(self, batch_size: int, rng: np.random.Generator) -> list[NDArray[np.int64]]:
+        order = rng.permutation(len(self))
+        return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+
     def batch(
         self, examples: NDArray[np.int64], negatives: int, rng: np.random.Generator
     ) -> TrainingBatch:

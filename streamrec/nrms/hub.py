@@ -6,9 +6,12 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from streamrec.errors import UserError
-from streamrec.settings import DEFAULT_ENCODER
+from streamrec.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
 
-DEFAULT_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+PINNED = {
+    DEFAULT_ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    MULTILINGUAL_ENCODER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+}
 MODULES = "modules.json"
 
 _WANTED = ["*.json", "*.txt", "*.model", "*.codes", "*model.safetensors", "model-*.safetensors"]
@@ -28,7 +31,7 @@ def copies_of(name: str, errors: list[Exception], with_modules: bool) -> Iterato
         raise UserError(f"the encoder folder {name} does not exist")
     repository, _, asked = name.partition("@")
     # A mirror or an older cache may have only `main`. The probe tells whether that is the same.
-    revisions = [DEFAULT_REVISION, "main"] if name == DEFAULT_ENCODER else [asked or "main"]
+    revisions = [PINNED[name], "main"] if name in PINNED else [asked or "main"]
     for revision in revisions:
         cached = _cached(repository, revision)
         # A cached copy with no modules.json may be part of an encoder that has one.

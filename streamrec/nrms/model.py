@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 
 from streamrec.errors import UserError
 from streamrec.nrms.readers import ReaderEncoder, Vectors
-from streamrec.settings import DEFAULT_ENCODER
+from streamrec.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
 
 __all__ = ["DEFAULT_ENCODER", "Architecture", "Model", "load_model", "save_model"]
 
@@ -115,6 +115,7 @@ def load_model(folder: Path | None, encoder: str = DEFAULT_ENCODER) -> Model:
     A trained model names its own encoder. For one, any `encoder` but the default is taken as
     another place to find that same encoder.
     """
+    encoder = MULTILINGUAL_ENCODER if encoder.lower() == "multilingual" else encoder
     if folder is None:
         if encoder != DEFAULT_ENCODER:
             return Model(Architecture(encoder=encoder, pooling="declared"), {})
@@ -165,6 +166,8 @@ def _digest(settings: Architecture, weights: Mapping[str, Vectors]) -> str:
     if settings.pooling == "mean":  # format 1 has no such setting, and its models keep their ids
         del fields["pooling"]
     digest = hashlib.sha256(msgspec.json.encode(fields, order="sorted"))
+    if not weights:  # so that vectors from another way of projecting are encoded again
+        digest.update(b"fitted to its vocabulary")
     for name in sorted(weights):
         digest.update(f"{name}{weights[name].shape}".encode())
         digest.update(np.ascontiguousarray(weights[name], "<f4").data)

@@ -87,6 +87,12 @@ class SentenceEncoder:
     def vocabulary(self) -> list[str]:
         return list(self._tokenizer.get_vocab())
 
+    def words(self) -> list[str]:
+        """The tokens that are words or long parts of one, in their order: the commonest first."""
+        numbers = self._tokenizer.get_vocab()
+        bare = (token.lstrip("▁Ġ") for token in sorted(numbers, key=numbers.get))
+        return [word for word in bare if word.isalpha() and len(word.encode()) > 3]
+
     def vectors(self, texts: Sequence[str]) -> Vectors:
         """The texts' sentence vectors [n, width], at unit length."""
         vectors = torch.stack([self.pooling(states) for states in self.states(texts)])

@@ -53,6 +53,10 @@ class TitleEncoder:
             vectors[list(given)] = _unit(both) * np.linalg.norm(own, axis=1, keepdims=True)
         return vectors
 
+    def suits(self, titles: Sequence[str]) -> bool:
+        """False if the encoder is for English, and many of these are not."""
+        return not isinstance(self._words, TokenStates) or self._words.language.suits(titles)
+
     def check(
         self,
         stored: Sequence[Vectors],

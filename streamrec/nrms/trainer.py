@@ -1,9 +1,7 @@
 """The training loop: epochs, validation, early stopping and the finished model."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +15,16 @@ from streamrec.intervals import Mean
 from streamrec.nrms.cache import WordCache
 from streamrec.nrms.checkpoint import Checkpoint, Weights
 from streamrec.nrms.examples import Examples
+from streamrec.nrms.job import Job
 from streamrec.nrms.model import Model
 from streamrec.nrms.presets import Start
 from streamrec.nrms.readers import Vectors
+from streamrec.nrms.sequences import Sequences
+from streamrec.nrms.titles import TitleEncoder
 from streamrec.nrms.validation import Validated, gain_over, score_visits
 
 Report = Callable[[str, int, int], None]  # a stage's name, how much of it is done, and its total
+Sources = Sequence[Examples | Sequences]
 
 _SAVE_EVERY = 60.0  # seconds
 _BLOCK = 512  # titles or visits handled at once outside training steps
@@ -30,33 +32,10 @@ _BLOCK = 512  # titles or visits handled at once outside training steps
 _USUAL_SPREAD = 0.11
 
 
-@dataclass(frozen=True)
-class Job:
-    """The flags of `train`, which holds their defaults and their meanings."""
-
-    out: Path
-    preset: str
-    encoder: str
-    glove: Path | None
-    until: float | None
-    validation: float
-    device: str
-    resume: bool
-    epochs: int
-    patience: int
-    negatives: int
-    batch_size: int
-    learning_rate: float
-    seed: int
-    cache_mb: int
-    final_pass: bool
-    require_gain: bool
-
-
 class Result(NamedTuple):
     model: Model
     epoch: int  # the one kept, where 0 is the untrained network
-    gain: Mean  # of the best epoch over the untrained network
+    gain: Mean  # of the best epoch over the untrained network, or the rival
 
 
 class Trainer:
@@ -74,11 +53,18 @@ class Trainer:
         self._words = WordCache(start.words, job.cache_mb * 10**6)
         self._state, self._job, self._report, self._say = state, job, report, say
 
-    def fit(self, training: Examples, validation: Examples, checkpoint: Path) -> Result:
-        """Keep the epoch that validates best, if it clearly beats the untrained network.
+    def fit(
+        self,
+        training: Sources,
+        validation: Examples,
+        newest: Sources,
+        checkpoint: Path,
+        rival: Model | None = None,
+    ) -> Result:
+        """Keep the epoch that validates best, if it clearly beats the `rival` or the untrained one.
 
-        With `final_pass`, it then learns from the validation visits as often as from the others:
-        they are the newest, and so the most like the ones that the model will meet.
+        With `final_pass`, it then learns from the `newest`, which validated it, as often as from
+        the others: they are the most like what the model will meet.
         """
         state, position, job = self._state, self._state.position, self._job
         resumed = state.weights()
@@ -96,14 +82,15 @@ class Trainer:
             self._end_epoch(self._scores(validation), checkpoint)
 
         best = self._scores(validation, state.best) if position.best_epoch else untrained
-        gain = gain_over(untrained, best, [visit.user_id for visit in validation.visits])
+        bar = self._scores_of(rival, validation) if rival else untrained
+        gain = gain_over(bar, best, [visit.user_id for visit in validation.visits])
         if not position.best_epoch or (job.require_gain and gain.low <= 0):
             self._network.load_state_dict(state.start)
             return Result(self._calibrated_model(untrained, untrained), 0, gain)
         if job.final_pass:
             state.optimizer.state.clear()  # its momentum belongs to the last epoch, not the best
             for epoch in range(1, position.best_epoch + 1):
-                for _ in self._epoch(validation, epoch, "Learning from the newest visits"):
+                for _ in self._epoch(newest, epoch, "Learning from the newest visits"):
                     pass
             best = self._scores(validation)
         return Result(self._calibrated_model(best, untrained), position.best_epoch, gain)
@@ -121,17 +108,17 @@ class Trainer:
             f"{position.aucs_with_popularity[-1]:.4f} with popularity"
         )
 
-    def _epoch(self, examples: Examples, epoch: int, label: str, done: int = 0) -> Iterator[int]:
+    def _epoch(self, sources: Sources, epoch: int, label: str, done: int = 0) -> Iterator[int]:
         """Take the steps after the first `done`, and yield the count after each."""
         network, optimizer, job = self._network.train(), self._state.optimizer, self._job
         device = network.news.q.device
-        order = np.random.default_rng([job.seed, epoch]).permutation(len(examples))
-        steps = math.ceil(len(order) / job.batch_size)
-        for step in range(done, steps):
+        rng = np.random.default_rng([job.seed, epoch])
+        steps = [(each, chosen) for each in sources for chosen in each.steps(job.batch_size, rng)]
+        for step, place in [*enumerate(rng.permutation(len(steps)))][done:]:
             rng = np.random.default_rng([job.seed, epoch, 1 + step])
             torch.manual_seed(int(rng.integers(2**63)))
-            chosen = order[step * job.batch_size : (step + 1) * job.batch_size]
-            batch = examples.batch(chosen, job.negatives, rng)
+            source, chosen = steps[place]
+            batch = source.batch(chosen, job.negatives, rng)
             scores = network(
                 self._words(batch.titles),
                 torch.tensor(batch.histories, device=device),
@@ -143,7 +130,7 @@ class Trainer:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            self._report(label, step + 1, steps)
+            self._report(label, step + 1, len(steps))
             yield step + 1
 
     def _scores(self, examples: Examples, weights: Weights | None = None) -> Validated:
@@ -153,7 +140,12 @@ class Trainer:
         rows, r = self._articles(examples)
         if not np.isfinite(r).all():
             raise UserError("training diverged; try a lower --learning-rate")
-        return score_visits(examples, rows, r, self._readers(examples, rows, r))
+        return score_visits(examples, rows, r, self._readers(self._model(), examples, rows, r))
+
+    def _scores_of(self, model: Model, examples: Examples) -> Validated:
+        rows = {title: row for row, title in enumerate(examples.titles())}
+        r = TitleEncoder(model).encode(list(rows))
+        return score_visits(examples, rows, r, self._readers(model, examples, rows, r))
 
     def _calibrated_model(self, scores: Validated, untrained: Validated) -> Model:
         """The network, scaled so that its scores spread as the bandit's priors expect.
@@ -185,9 +177,10 @@ class Trainer:
             self._report("Encoding titles", start + len(block), len(titles))
         return {title: row for row, title in enumerate(titles)}, np.concatenate(parts)
 
-    def _readers(self, examples: Examples, rows: dict[str, int], r: Vectors) -> Iterator[Vectors]:
+    def _readers(
+        self, model: Model, examples: Examples, rows: dict[str, int], r: Vectors
+    ) -> Iterator[Vectors]:
         """Each visit's u, by the code that serves it."""
-        model = self._model()
         for start in range(0, len(examples.visits), _BLOCK):
             visits = examples.visits[start : start + _BLOCK]
             histories: NDArray[np.int32] = np.full((len(visits), model.history), -1, np.int32)

@@ -41,7 +41,7 @@ class TokenStates:
     `weights` holds what a trained model must keep: the projection, its centre if it has one, and a
     probe sentence's vector, by which it recognises the encoder that it was trained on. `scale`
     gives the untrained network's vectors the default encoder's spread. An encoder with no
-    projection yet gets one that is fitted to `titles`, or without them a seeded one.
+    projection yet gets one that is fitted to `titles`, or without them to its vocabulary.
     """
 
     def __init__(
@@ -79,11 +79,10 @@ class TokenStates:
         self.weights = fitted | {"probe": encoder.probe}
         self._projection = torch.tensor(fitted["projection"])
         self._centre = torch.tensor(fitted["centre"]) if "centre" in fitted else None
-        self._language = LanguageCheck(set(encoder.vocabulary())) if is_default else None
+        self.language = LanguageCheck(encoder.vocabulary())
 
     def __call__(self, titles: Sequence[str]) -> list[Tensor]:
-        if self._language:
-            self._language.see(titles)
+        self.language.see(titles)
         return [self._project(states) for states in self._encoder.states(titles)]
 
     def _project(self, states: Tensor) -> Tensor:

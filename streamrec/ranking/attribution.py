@@ -82,6 +82,8 @@ class Attribution:
         slate, cap = table.slate(key) if event.visit_id else None, self.settings.reader_cap
         if self._take_repeat(table, key, slate, arrival):
             return
+        if slate and isinstance(event, Click):
+            event.site = event.site or slate.served.visit.site
         if slate and slate.page and not event.user_id:  # all that is known of them
             apply(reader, Click(slate.page), slate.served.visit.arrival, cap)
         if (read := apply(reader, event, arrival.time, cap)) and isinstance(event, Click):

@@ -20,8 +20,8 @@ _CODES = {cause: code for code, cause in enumerate(SLOT_CAUSES)}
 # A minus marks a feature of which less means more of the cause.
 _FEATURES = {
     "popular": "click_lift_1h click_lift_24h click_share_4h read_share reads_2m reads_10m reads_3h",
-    "fresh": "fresh_4h fresh_24h -log_age new_since_last_session",
-    "history": "similarity similarity_squared",
+    "fresh": "fresh_4h fresh_24h -log_age",
+    "history": "similarity similarity_squared closest_read",
     "together": "read_with_history",
     "section": "section_share",
     "page": "page_similarity read_next read_with_page",
@@ -62,7 +62,7 @@ def find_causes(scorer: Scorer, rules: Rules, slots: Slots, scores: Scores, boos
             continue
         elif boosts[n] > 1:
             found[n] = _BOOSTED
-        elif by == BY_READS:  # with no reads, clicks or page to go by, the newest come first
+        elif by >= BY_READS:  # with no reads, clicks or page to go by, the newest come first
             found[n] = _MOST_READ if scores.scores[n] > 0 else _FRESH
         elif by == BY_PAGE:
             found[n] = _PAGE if scores.scores[n] > FRESHNESS else _FRESH

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from streamrec.bandit import counters, features
+from streamrec.catalog.duplicates import same_edition
 from streamrec.events import Visit
 from streamrec.hashes import positions_of
-from streamrec.ranking.filters import BARRED, ELIGIBLE, LAST_RESORT, boosted
+from streamrec.ranking.filters import BARRED, ELIGIBLE, FILLER, LAST_RESORT, boosted
 from streamrec.ranking.index import Indexer
 from streamrec.ranking.rank import Trace, rank
 from streamrec.ranking.scoring import Scores
@@ -57,7 +58,7 @@ def explain_article(
         )
     elif status == "embargoed":
         result["why"] = f"It is under embargo until {result['published_at']}."
-    elif status == "expired":
+    elif status == "expired" and indexer.listing(now).columns([article_id])[0] < 0:
         result["why"] = f"It expired at {result['expires_at']}."
     elif not entry.encoded:
         result |= {"status": "encoding", "why": "Its title is waiting for the articles role."}
@@ -65,9 +66,13 @@ def explain_article(
         entitlement = state.article and state.article.entitlement
         visit = Visit("", user_id, placement=placement)
         visit.entitlements = [entitlement] if entitlement else None
+        if sites := [*((state.article and state.article.sites) or ())]:
+            result["sites"], stored = sites, indexer.catalog.placements.get(placement or "")
+            visit.site = None if stored and stored.site else sites[0]
         index, traces = indexer.index(now), list[Trace]()
         rank(index, reader, index.plans.request(visit, now), now, traces)
         result |= _place_in(traces[0], article_id, reader)
+        result["why"] += f" It is served only on {', '.join(sites)}." * bool(sites)
     return result
 
 
@@ -76,7 +81,9 @@ def _place_in(trace: Trace, article_id: str, reader: Reader) -> dict[str, Any]:
     listing, want, pool, tiers = trace.index.listing, trace.want, trace.pool, trace.tiers
     [column] = listing.columns([article_id]).tolist()
     if (allowed := pool.allowed[column]) == BARRED:
-        return {"why": "This placement's filters or age limit leave it out."}
+        return {"why": "This placement's site, filters or age limit leave it out."}
+    if allowed == FILLER:
+        return {"why": "It is past the usual age, so it only fills a slot that would be empty."}
     if column >= len(tiers) or not pool.tiers[column]:
         why = (
             "Others fill --pool-size, so only a narrower filter, `candidates` or a pin reaches it."
@@ -92,7 +99,8 @@ def _place_in(trace: Trace, article_id: str, reader: Reader) -> dict[str, Any]:
 
     place = int(ahead.sum()) + 1
     why = f"It ranks {place} of {np.count_nonzero(pool.tiers)}, before a visit's own filters."
-    copies = positions_of(listing.stories, listing.articles["story"][[column]])
+    headlines = positions_of(listing.stories, listing.articles["story"][[column]])
+    copies = [c for c in headlines if same_edition(listing.articles[c], listing.articles[column])]
     if column in pool.pins[:, 0]:
         why = "It is pinned, so it is served in its slot unless a visit's filters leave it out."
     elif tiers[column] == BARRED:

@@ -5,17 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.arrays import Array, inlined, kernel
+from streamrec.bandit.features import COMPARED
 from streamrec.bandit.inputs import SHOWINGS
-from streamrec.catalog.facets import ENTITLEMENT, FACETS
+from streamrec.catalog.duplicates import same_edition
+from streamrec.catalog.facets import ENTITLEMENT, FACETS, SITE
 from streamrec.hashes import ALL_BITS, Postings, find, hash_joined, posted
 from streamrec.ranking.index import Index
+from streamrec.ranking.listing import OLDEST_FILLER
 from streamrec.ranking.pairs import Profile
 from streamrec.ranking.request import Plan, Rules, Want, filters_of
+from streamrec.readers.reader import MAX_HISTORY
 from streamrec.times import parse_duration
 
-BARRED, LAST_RESORT, ELIGIBLE = 0, 1, 2  # an article's tier
-NO_STORIES = np.zeros(0, np.uint64)
+BARRED, FILLER, LAST_RESORT, ELIGIBLE = range(4)  # an article's tier
+NO_CENTRE = np.zeros(0, np.float32)
 
+_ENOUGH = MAX_HISTORY + 100  # a pool of this size fills any slate, whatever its reader has read
 _KEPT_POOLS = 256
 _LEAST, _MOST = 1e-6, 1e6  # of all an article's boosts together
 _FACET_OF = {name: f for f in FACETS for name in (f.require, f.exclude) if name}
@@ -28,11 +33,13 @@ class Pool(NamedTuple):
     allowed: Array  # the same for every column, before --pool-size and the candidates
     boosts: Array  # float32 for every column, or empty if all are 1
     pins: Array  # rows of a column and its slot from 0, the latest pin first
+    centre: Array = NO_CENTRE  # the mean of the candidates' `COMPARED` features
 
 
 def pool_for(index: Index, want: Want) -> Pool:
     """Filters come before --pool-size, so they reach every live article."""
-    key = want.plan, want.filters, want.entitlements, bool(index.listing.pins) and want.placement
+    pinned = bool(index.listing.pins) and want.placement
+    key = want.plan, want.filters, want.entitlements, want.site, pinned
     if (pool := index.pools.get(key)) is None:
         pool = _filtered(index, want)
         if len(index.pools) < _KEPT_POOLS:
@@ -40,7 +47,9 @@ def pool_for(index: Index, want: Want) -> Pool:
     if want.candidates is None:
         return pool
     named = index.listing.columns(want.candidates)
-    return pool._replace(tiers=_only(pool.allowed, named[named >= 0]))
+    named = np.unique(named[named >= 0])
+    centre = index.scorer.features[named[:, None], COMPARED].sum(axis=0) / max(1, len(named))
+    return pool._replace(tiers=_only(pool.allowed, named), centre=centre)
 
 
 def _filtered(index: Index, want: Want) -> Pool:
@@ -52,17 +61,26 @@ def _filtered(index: Index, want: Want) -> Pool:
         facet, labelled = _FACET_OF[name], np.zeros(len(listing), bool)
         labelled[listing.labelled(facet, labels)] = True
         passed &= labelled if name == facet.require else ~labelled
-    if options.max_age is not None:
-        passed &= listing.born >= index.second - parse_duration(options.max_age)
+    on_site = ~listing.sited
+    on_site[listing.labelled(SITE, [want.site] if want.site else [])] = True
+    passed &= on_site
 
-    allowed = passed * np.uint8(ELIGIBLE)
+    allowed, aged = passed * np.uint8(ELIGIBLE), slice(listing.live, None)
     if len(boosts := _boosts(index, want.plan)):
         allowed[passed & (boosts == 0)] = LAST_RESORT
+    if options.max_age is not None:
+        allowed *= listing.born >= index.second - parse_duration(options.max_age)
+    else:
+        fills = listing.fillers[aged] & (listing.born[aged] >= index.second - OLDEST_FILLER)
+        allowed[aged] = np.minimum(allowed[aged], FILLER) * fills
     here = [
-        (at, pin.slot - 1) for pin, at in listing.pins if pin.placement in (None, want.placement)
+        (at, pin.slot - 1)
+        for pin, at in listing.pins
+        if pin.placement in (None, want.placement) and allowed[at] > FILLER
     ]
     pins = np.array(here, np.int64).reshape(-1, 2)
-    kept = np.concatenate([passed.nonzero()[0][: index.settings.pool_size], pins[:, 0]])
+    size = min(index.settings.pool_size, max(np.count_nonzero(allowed > FILLER), _ENOUGH))
+    kept = np.concatenate([allowed.nonzero()[0][:size], pins[:, 0]])
     return Pool(_only(allowed, kept), allowed, boosts.clip(_LEAST, _MOST).astype(np.float32), pins)
 
 
@@ -88,37 +106,40 @@ def _only(tiers: Array, columns: Array) -> Array:
     return kept
 
 
-def stories_of(index: Index, article_ids: list[str]) -> Array:
-    """The keys of their headlines, live or not. An article's copies are posted under its key."""
-    if not any(article_ids):
-        return NO_STORIES
+def facts_of(index: Index, article_ids: list[str]) -> Array:
+    """The archive's records of those that it has, live or not."""
     archive = index.listing.archive
-    return _stories_of(b"\xff".join(map(str.encode, article_ids)), archive.table, archive.facts)
+    if not any(article_ids):
+        return archive.none
+    return _facts_of(b"\xff".join(map(str.encode, article_ids)), archive.table, archive.facts)
 
 
 @kernel
-def _stories_of(joined: bytes, table: Array, facts: Array) -> Array:
-    keys = hash_joined(joined)
-    for i in range(len(keys)):
-        row = find(table, keys[i], ALL_BITS)
-        keys[i] = facts[row].story if row >= 0 else keys[i]
-    return keys
+def _facts_of(joined: bytes, table: Array, facts: Array) -> Array:
+    hashes, count = hash_joined(joined), 0
+    found = np.empty(len(hashes), facts.dtype)
+    for i in range(len(hashes)):
+        row = find(table, hashes[i], ALL_BITS)
+        if row >= 0:
+            found[count], count = facts[row], count + 1
+    return found[:count]
 
 
 @kernel
 def eligibility(
-    pool: Pool, profile: Profile, rules: Rules, excluded: Array, stories: Postings
+    pool: Pool, profile: Profile, rules: Rules, excluded: Array, articles: Array, stories: Postings
 ) -> tuple[Array, Array]:
     """Each article's tier for this reader, and the column pinned to each slot or -1.
 
     A filter, a paywall or an `excluded` story bars a pin too. Having read the article does not.
     """
     tiers, pinned = pool.tiers.copy(), np.full(rules.slots, -1)
-    for key in excluded:
-        start, end = posted(stories, key)
+    for i in range(len(excluded)):
+        start, end = posted(stories, excluded[i].story)
         for place in range(start, end):
-            if stories.positions[place] < len(tiers):
-                tiers[stories.positions[place]] = BARRED
+            column = stories.positions[place]
+            if column < len(tiers) and same_edition(articles[column], excluded[i]):
+                tiers[column] = BARRED
     for pin in range(len(pool.pins)):
         column, slot = pool.pins[pin, 0], pool.pins[pin, 1]
         while slot < len(pinned) and pinned[slot] >= 0:  # a later pin has it, so take the next

@@ -31,7 +31,7 @@ class InMemoryService:
 
     def publish(self, article: Article, vector: Array | None, now: float) -> None:
         """With no vector, the article is ranked without its text."""
-        revision = Revision(article, now, next(self._offsets), 0, self.settings.max_article_age)
+        revision = Revision(article, now, next(self._offsets), 0, self.settings.article_life)
         self.ranker.catalog.apply(*revision_record(revision))
         if article.status == "published":
             model, values = ("none", np.zeros(0)) if vector is None else (self.model.id, vector)

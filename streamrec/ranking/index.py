@@ -16,8 +16,8 @@ from streamrec.catalog.vectors import Vectors
 from streamrec.hashes import Hashed, Postings
 from streamrec.nrms.model import Model
 from streamrec.ranking.listing import Listing
-from streamrec.ranking.request import Plans
-from streamrec.settings import DAY, Settings
+from streamrec.ranking.request import BY_READS, Plans, Rules, Want
+from streamrec.settings import DAY, USUAL_LIFE, Settings
 from streamrec.tables import Frozen
 
 MEAN, DEVIATION, NETWORK, THETA = range(4)  # the rows of `Scorer.baseline`; θ has OWN - 1
@@ -51,7 +51,7 @@ class Scorer(NamedTuple):
     features: Array  # (n, k): z for a reader of whom nothing is known
     typical: Array  # their mean
     pair_inputs: Array  # `Pairs.articles`
-    lists: Array  # (3, n): the scores that are the same for every reader
+    lists: Array  # the scores that are the same for every reader, by `Rules.scored_by`
     posterior: linucb.Posterior
     network: Array  # zero under disjoint LinUCB
     site_rate: float  # turns a lift into a chance of a click
@@ -77,7 +77,9 @@ class Index:
 
         hashed, counts, second = listing.hashed, snapshot.reads, self.second
         ages = np.maximum(second - listing.born, 0)
-        articles = Articles(ages, snapshot.counts(hashed, second), *counts.reads(hashed, second))
+        # An article whose own `expires_at` keeps it live stops growing older: it is an evergreen.
+        felt = np.where(listing.open_ended, ages, np.minimum(ages, USUAL_LIFE))
+        articles = Articles(felt, snapshot.counts(hashed, second), *counts.reads(hashed, second))
         lookups = Lookups(
             listing.archive.facts,
             listing.vectors,
@@ -87,10 +89,20 @@ class Index:
             articles.read_share(reads.LAST_3H),
             *counts.context_lifts(hashed),
         )
-        self.scorer = _scorer(listing, articles, snapshot, settings.bandit == "hybrid")
+        self._site_lists = {site: BY_READS + row for row, site in enumerate(counts.sites, 2)}
+        most_read = [_most_read(articles.reads, articles.site_reads), np.zeros(len(listing))]
+        most_read += [_most_read(*counts.reads(hashed, second, site)) for site in counts.sites]
+        hybrid = settings.bandit == "hybrid"
+        self.scorer = _scorer(listing, articles, ages, most_read, snapshot, hybrid)
         self.boxed_lookups, self.boxed_scorer = boxed(lookups), boxed(self.scorer)
-        self.noticed = _chances_to_be_noticed(articles, settings.pool_size)
+        self.noticed = _chances_to_be_noticed(articles, min(settings.pool_size, listing.live))
         self.noticed_up_to = np.cumsum(self.noticed)
+
+    def rules_for(self, want: Want) -> Rules:
+        """On a site, the most read are that site's. One with no read yet has a row of zeros."""
+        if want.site is None or want.rules.scored_by != BY_READS:
+            return want.rules
+        return want.rules._replace(scored_by=self._site_lists.get(want.site, BY_READS + 1))
 
 
 class Indexer:
@@ -103,7 +115,7 @@ class Indexer:
         self._index: Index | None = None
 
     def index(self, now: float) -> Index:
-        """Of every live article. It is the last one, if that still holds in this second."""
+        """Of all that can be served. It is the last one, if that still holds in this second."""
         index, parts = self._index, (self.listing(now), self.plans())
         wanted = *parts, self.snapshot.shared.version, int(now)
         if not index or (index.listing, index.plans, index.version, index.second) != wanted:
@@ -124,10 +136,10 @@ class Indexer:
         return Index(listing, self.plans(), *parts, now)
 
     def listing(self, now: float) -> Listing:
-        if self._listing is None or not self._listing.holds(self.catalog, now):
-            pool_size = self.settings.pool_size
-            self._listing = Listing.live(self.catalog, self.snapshot.reads, pool_size, now)
-        return self._listing
+        last, longest_age = self._listing, self.plans().longest_age
+        if last is None or not last.holds(self.catalog, now) or last.longest_age != longest_age:
+            last = self._listing = Listing.of(self.catalog, self.snapshot.reads, self.settings, now)
+        return last
 
     def plans(self) -> Plans:
         if self._plans.version != self.catalog.placements.version:
@@ -135,10 +147,17 @@ class Indexer:
         return self._plans
 
 
-def _scorer(listing: Listing, articles: Articles, snapshot: Snapshot, hybrid: bool) -> Scorer:
-    z, ages, rate = features.article_features(articles), articles.ages, snapshot.shared.rate
+def _scorer(
+    listing: Listing,
+    articles: Articles,
+    ages: Array,
+    most_read: list[Array],
+    snapshot: Snapshot,
+    hybrid: bool,
+) -> Scorer:
+    z, rate = features.article_features(articles), snapshot.shared.rate
     fresh, lift = (z[:, NAMES.index(name)] for name in ("fresh_4h", "click_lift_1h"))
-    lists = articles.counts.lift(LAST_HOUR) * rate, _most_read(articles), 1 / (1 + ages / DAY)
+    lists = articles.counts.lift(LAST_HOUR) * rate, 1 / (1 + ages / DAY), *most_read
     posterior = snapshot.posterior(listing.hashed, hybrid)
     weights = snapshot.network[network.AVERAGE] * np.float32(hybrid)
 
@@ -151,7 +170,7 @@ def _scorer(listing: Listing, articles: Articles, snapshot: Snapshot, hybrid: bo
         listing.vectors.exact,
         features=z,
         typical=np.ones(len(z), np.float32) @ z / max(1, len(z)),
-        pair_inputs=np.array([ages, fresh, np.exp(lift)], np.float32),
+        pair_inputs=np.array([fresh, np.exp(lift)], np.float32),
         lists=np.array(lists, np.float32),
         posterior=posterior,
         network=weights,
@@ -163,9 +182,9 @@ def _scorer(listing: Listing, articles: Articles, snapshot: Snapshot, hybrid: bo
     )
 
 
-def _most_read(articles: Articles) -> Array:
+def _most_read(counts: Array, site: Array) -> Array:
     """Mostly by the last ten minutes. The last hours decide where those had few reads."""
-    counts, site, recent, day = articles.reads, articles.site_reads, reads.LAST_10M, reads.LAST_3H
+    recent, day = reads.LAST_10M, reads.LAST_3H
     return (counts[recent] + counts[day] / 100) / (site[recent] + site[day] / 100 + 1e-9)
 
 

@@ -1,4 +1,4 @@
-"""The catalog's part of an index: the live articles, laid out in columns."""
+"""The catalog's part of an index: the articles that can be served, laid out in columns."""
 
 import math
 from collections.abc import Iterable
@@ -9,10 +9,14 @@ import numpy as np
 from streamrec.arrays import Array
 from streamrec.bandit.reads import LAST_3H, ReadCounts
 from streamrec.catalog.catalog import Catalog
+from streamrec.catalog.duplicates import EDITION
 from streamrec.catalog.facets import Facet
 from streamrec.catalog.vectors import Vectors
 from streamrec.hashes import Hashed, Postings, find_all, hash_ids, hash_table, positions_of
+from streamrec.settings import DAY, USUAL_LIFE, Settings
 
+OLDEST_FILLER = 30 * DAY
+_MOST_FILLERS = 1000
 _BEING_READ = 0.5  # as one read has faded after three hours
 _FULL_POOL_HOLDS = 10.0  # seconds, after which it takes in what is being read
 COLUMN = np.dtype(
@@ -20,6 +24,7 @@ COLUMN = np.dtype(
         *(("vector", np.uint32), ("scale", np.float32), ("length", np.float32)),
         ("section", np.uint32),  # its place in `Listing.sections`; 0 for none
         *(("story", np.uint64), ("repeatable", np.bool_)),
+        *EDITION,
     ],
     align=True,
 )
@@ -32,11 +37,13 @@ class Archive(NamedTuple):
     table: Array  # from an id's hash to its row of `facts`
     facts: Array
     vectors: Vectors
+    none: Array  # no facts
 
     @classmethod
     def of(cls, catalog: Catalog) -> "Archive":
         facts = catalog.facts.view(np.uint8).copy().view(catalog.facts.dtype)  # in one go
-        return cls(catalog.version, hash_table(facts["hash"].copy()), facts, catalog.vectors.rows)
+        table = hash_table(facts["hash"].copy())
+        return cls(catalog.version, table, facts, catalog.vectors.rows, facts[:0])
 
     def vectors_of(self, article_ids: Iterable[str]) -> Array:
         """Zero for an article that has none."""
@@ -53,10 +60,13 @@ class Listing:
         facts, vectors = catalog.facts.take(rows), catalog.vectors.rows
         self.vectors, self.hashed = vectors, Hashed.of(facts["hash"].copy())
         self.born, self.locked = facts["born"].copy(), facts["locked"].copy()
+        self.sited, self.open_ended = facts["sited"].copy(), facts["open_ended"].copy()
+        # The columns from `live` on are past the age limit. Fillers may fill a slot all the same.
+        self.live, self.fillers, self.longest_age = len(rows), np.zeros(len(rows), bool), 0.0
         self.sections = Hashed.of(np.union1d(facts["section"], np.zeros(1, np.uint64)))
 
         self.articles = articles = np.zeros(len(rows), COLUMN)
-        for name in ("vector", "story", "repeatable"):
+        for name in ("vector", "story", "repeatable", "summary", "hour"):
             articles[name] = facts[name]
         articles["scale"] = vectors.scales[facts["vector"]]
         articles["length"] = vectors.lengths[facts["vector"]]
@@ -74,14 +84,19 @@ class Listing:
         self.pins = [(pin, column) for pin, column in placed if column >= 0]  # the latest first
 
     @classmethod
-    def live(cls, catalog: Catalog, reads: ReadCounts, pool_size: int, now: float) -> "Listing":
-        """Every live article, in the order in which they get a place in a pool."""
+    def of(cls, catalog: Catalog, reads: ReadCounts, settings: Settings, now: float) -> "Listing":
+        """The live articles and then the aged, in the order in which they get a place in a pool."""
         rows, until = catalog.newest_first(catalog.live_rows(now)), catalog.next_change(now)
-        if len(rows) > pool_size > 0:
-            rows = rows[np.argsort(~_first(catalog, rows, reads, pool_size, now), kind="stable")]
+        if len(rows) > (size := settings.pool_size) > 0:
+            rows = rows[np.argsort(~_first(catalog, rows, reads, size, now), kind="stable")]
             until = min(until, now + _FULL_POOL_HOLDS)
-        listing = cls(catalog, rows, Archive.of(catalog), now)
-        listing._until = until
+        aged, longest_age = catalog.aged_rows(now), catalog.placements.longest_age()
+        fillers = aged[:0] if settings.max_article_age else _fillers(catalog, aged, now)
+        aged = np.union1d(fillers, aged[catalog.facts["born"][aged] >= now - longest_age])
+        all_rows = np.concatenate([rows, catalog.newest_first(aged)])
+        listing = cls(catalog, all_rows, Archive.of(catalog), now)
+        listing.live, listing.fillers = len(rows), np.isin(all_rows, fillers)
+        listing.longest_age, listing._until = longest_age, until
         return listing
 
     def __len__(self) -> int:
@@ -99,16 +114,33 @@ class Listing:
         return positions_of(self._labels, facet.hashes(labels))
 
 
+def _fillers(catalog: Catalog, aged: Array, now: float) -> Array:
+    """Of these rows, the newest of each section and site, if nobody set their age limit."""
+    born, starts, ends = (catalog.facts[name][aged] for name in ("born", "starts", "ends"))
+    rows = aged[(born >= now - OLDEST_FILLER) & (abs(ends - starts - USUAL_LIFE) < 1)]
+    if len(rows) <= _MOST_FILLERS:
+        return rows
+    rows = rows[np.lexsort((-catalog.facts["born"][rows], catalog.facts["desk"][rows]))]
+    desks = catalog.facts["desk"][rows]
+    places = np.arange(len(rows)) - np.searchsorted(desks, desks)
+    return rows[np.argsort(places, kind="stable")[:_MOST_FILLERS]]
+
+
 def _first(catalog: Catalog, rows: Array, reads: ReadCounts, limit: int, now: float) -> Array:
     """Which of these rows, newest first, make up a pool with no filter.
 
     An archive that is sent again with no dates looks like the newest. So a quarter of the pool is
-    kept for what is being read, and half for the newest that have a `published_at`.
+    kept for what is being read, and half for the newest that have a `published_at`. A tenth is for
+    evergreens: older articles whose `expires_at` gives them the longest lives.
     """
     facts, kept = catalog.facts.take(rows), np.zeros(len(rows), bool)
     counts = reads.reads(Hashed.of(facts["hash"].copy()), now)[0][LAST_3H]
     most_read = np.argsort(-counts, kind="stable")[: limit // 4]
     kept[most_read[counts[most_read] >= _BEING_READ]] = True
     kept[np.flatnonzero(facts["dated"])[: limit // 2]] = True
+    old = np.flatnonzero(~facts["open_ended"] & (facts["born"] < now - USUAL_LIFE))
+    kept[old[np.argsort((facts["starts"] - facts["ends"])[old], kind="stable")[: limit // 10]]] = (
+        True
+    )
     kept[np.flatnonzero(~kept)[: limit - kept.sum()]] = True
     return kept

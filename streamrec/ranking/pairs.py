@@ -20,8 +20,10 @@ from streamrec.bandit.inputs import (
     SIMILARITY,
 )
 from streamrec.bandit.reads import list_lifts
+from streamrec.catalog.duplicates import same_edition
 from streamrec.hashes import ALL_BITS, TOP_BITS, find, hash_joined, posted
 from streamrec.ranking.index import Index, Lookups
+from streamrec.ranking.interests import Interests, add_section, find_interests
 from streamrec.readers.reader import EARLIER, SESSION_GAP, SHOWN_FOR, Reader
 from streamrec.readers.showings import age_of, times_shown
 
@@ -36,43 +38,50 @@ class Profile(NamedTuple):
 
     vectors: Array  # NRMS's user vector and the page's, each at unit length or zero
     x: Array
-    values: Array  # as in `Pairs`, like the last two
+    values: Array  # as in `Pairs`, like `on_article`
     read: Array  # for each column: true if they have read the article or a copy, which bars it
+    history: Array  # the vectors of their newest reads, at unit length
+    interests: Interests
     on_article: float
-    away: float
 
 
-def compare(index: Index, reader: Reader, on_article: bool, wanted: Array, now: float) -> Profile:
-    """For as many columns as `wanted` has. Similarities are only found where it is not zero."""
+def compare(
+    index: Index, reader: Reader, on_article: bool, wanted: Array, mixed: bool, now: float
+) -> Profile:
+    """For as many columns as `wanted` has. Similarities are only found where it is not zero.
+
+    Unless their slates are to be `mixed`, the reader has one interest.
+    """
     archive, model = index.listing.archive, index.model
     reads, recent, stamp = _history(reader.history, archive.table, archive.facts, model.history)
     if reader.vector_stamp != stamp or not reader.vector:
-        u = model.encode_readers(archive.vectors.exact, recent)
+        exact, _, _, lengths = archive.vectors
+        u = model.encode_readers(exact, recent["vector"][None].astype(np.int32))
         reader.vector, reader.vector_stamp = _unit_halves(u).tobytes(), stamp
+        reader.interests = find_interests(u, exact, lengths, recent).tobytes()
     reading = on_article or now - reader.read_at < SESSION_GAP
-    packed = reader.vector, reader.shown, reader.context
-    found = _compare(index.boxed_lookups, wanted, reads, reading, *packed, int(now))
-    away = now - left if (left := reader.away_since(now)) else 0.0
-    return Profile(*found, float(on_article), away)
+    packed = reader.vector, reader.interests if mixed else b"", reader.shown, reader.context
+    found = _compare(index.boxed_lookups, wanted, reads, recent, reading, *packed, int(now))
+    return Profile(*found[:5], Interests(*found[5]), float(on_article))
 
 
 @kernel
 def _history(history: bytes, table: Array, facts: Array, most: int) -> tuple[Array, Array, int]:
     """Each read's row of the archive or -1, above its hash.
 
-    Then the vectors' rows of the newest `most` that have one, and a number that changes with them.
+    Then the facts of the newest `most` that have a vector, and a number that changes with them.
     """
     hashes = hash_joined(history)
-    reads, recent, stamp = np.empty((2, len(hashes)), np.int64), np.full((1, most), -1, np.int32), 0
+    reads, recent, stamp = np.empty((2, len(hashes)), np.int64), np.empty(most, facts.dtype), 0
     for i in range(len(hashes)):
         reads[0, i], reads[1, i] = find(table, hashes[i], ALL_BITS), hashes[i]
     for i in range(len(hashes) - 1, -1, -1):
         row = reads[0, i]
         if row >= 0 and most and facts[row].stamp:
             most -= 1
-            recent[0, most] = facts[row].vector
-            stamp = (stamp * 1_000_003 + facts[row].stamp) & (2**60 - 1)
-    return reads, recent, stamp
+            recent[most] = facts[row]
+            stamp = (stamp * 1_000_003 + facts[row].stamp + np.int64(facts[row].desk)) & (2**60 - 1)
+    return reads, recent[most:], stamp
 
 
 @kernel
@@ -89,12 +98,14 @@ def _compare(
     box: Box,
     wanted: Array,
     reads: Array,
+    recent: Array,
     reading: bool,
     vector: bytes,
+    interests: bytes,
     shown: bytes,
     context: bytes,
     second: int,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array, Array, tuple[Array, Array]]:
     """If they are `reading`, their last read is the page."""
     lookups: Lookups = box.value
     rows, hashes, columns = reads[0], reads[1].view(np.uint64), lookups.columns.table
@@ -117,7 +128,35 @@ def _compare(
         list_lifts(together, hashes[-1:], columns, shares, values[READ_WITH_PAGE])
     _showings(np.frombuffer(shown, np.uint64), second, columns, values)
     _context(hash_joined(context), lookups.contexts, lookups.context_lifts, values)
-    return vectors, x, values, read
+    history = np.empty((len(recent), len(halves)), np.float32)
+    for n in range(len(recent)):
+        row = recent[n].vector
+        scale = np.float32(1) / lengths[row]
+        for i in range(len(halves)):
+            history[n, i] = exact[row, i] * scale
+    return (
+        vectors,
+        x,
+        values,
+        read,
+        history,
+        _interests(lookups, interests, history, recent, wanted),
+    )
+
+
+@kernel
+def _interests(
+    lookups: Lookups, packed: bytes, history: Array, recent: Array, wanted: Array
+) -> tuple[Array, Array]:
+    """The parts of an `Interests`, from what `find_interests` gave."""
+    shares = np.empty(len(packed) // 2, np.float32)
+    affinities = np.zeros((len(packed) // 2, len(wanted)), np.float32)
+    for k in range(len(affinities)):
+        read, shares[k] = packed[2 * k], packed[2 * k + 1] / 255
+        _similarities(history[read], wanted, lookups.articles, lookups.vectors.codes, affinities[k])
+        section = find(lookups.sections.table, recent[read].section, ALL_BITS)
+        add_section(affinities[k], lookups.articles, section)
+    return shares, affinities
 
 
 @kernel
@@ -148,7 +187,7 @@ def _own_reads(lookups: Lookups, rows: Array, values: Array, read: Array) -> Non
             start, end = posted(stories, archive[row].story)
             for place in range(start, end):
                 column = stories.positions[place]
-                if column < len(read):
+                if column < len(read) and same_edition(articles[column], archive[row]):
                     read[column] = not articles[column].repeatable
                     values[READ, column] += hashes[column] == archive[row].hash
     for section in range(len(shares)):

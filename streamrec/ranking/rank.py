@@ -17,8 +17,9 @@ import numpy as np
 from streamrec.arrays import Array, Box, kernel
 from streamrec.catalog.placements import Placement
 from streamrec.events import Visit
-from streamrec.ranking.filters import Pool, boosted, boosts_of, eligibility, pool_for, stories_of
+from streamrec.ranking.filters import Pool, boosted, boosts_of, eligibility, facts_of, pool_for
 from streamrec.ranking.index import Index, Scorer
+from streamrec.ranking.interests import main_only, mix_of, with_interests
 from streamrec.ranking.pairs import Profile, compare
 from streamrec.ranking.request import BY_BANDIT, Plan, Request, Rules, Want
 from streamrec.ranking.scoring import Scores, rough_scores, score
@@ -39,6 +40,7 @@ class Trace:
     index: Index
     profile: Profile
     want: Want
+    rules: Rules
     pool: Pool
     excluded: Array
     length: int  # of the shortlist
@@ -46,17 +48,19 @@ class Trace:
 
     @cached_property
     def tiers(self) -> Array:
-        stories = self.index.scorer.stories
-        return eligibility(self.pool, self.profile, self.want.rules, self.excluded, stories)[0]
+        asked, scorer = (self.pool, self.profile, self.rules, self.excluded), self.index.scorer
+        return eligibility(*asked, scorer.articles, scorer.stories)[0]
 
     @cached_property
     def listed(self) -> Array:
-        rough = rough_scores(self.index.scorer, self.profile, self.want.rules)
+        rough = rough_scores(self.index.scorer, self.profile, self.rules)
         return shortlist(boosted(rough, self.pool.boosts), self.tiers, self.length)
 
     def score(self, columns: Array) -> Scores:
         """What these articles of the pool score for this slate, on its shortlist or not."""
-        return score(self.index.scorer, self.profile, self.want.rules, columns, self.level)
+        return score(
+            self.index.scorer, self.profile, self.rules, columns, self.pool.centre, self.level
+        )
 
 
 def rank(
@@ -66,19 +70,20 @@ def rank(
 
     `reader` has had the visit applied. Nothing changes but caches, and `traces` if it is given.
     """
-    # 1. Filter: the articles that each slate's facets, paywall and candidates allow.
+    # 1. Filter: the articles that each slate's site, facets, paywall and candidates allow.
     pools = [pool_for(index, want) for want in request.wants]
     # 2. Compare the reader with those articles, once for the whole page.
-    profile = compare(index, reader, request.on_article, _in_any(pools), now)
+    mixed = any(want.rules.mixed for want in request.wants)
+    profile = compare(index, reader, request.on_article, _in_any(pools), mixed, now)
     slates: list[Slate] = []
     above: list[str] = []
     for want, pool in zip(request.wants, pools, strict=True):
-        excluded = stories_of(index, want.exclude + above)
-        described, trace = _choose(index.boxed_scorer, profile, pool, want.rules, excluded)
+        rules, excluded = index.rules_for(want), facts_of(index, want.exclude + above)
+        described, trace = _choose(index.boxed_scorer, profile, pool, rules, excluded)
         slates.append(slate_of(index, want, described))
         above += slates[-1].slots.article_ids
         if traces is not None:
-            traces.append(Trace(index, profile, want, pool, excluded, *trace))
+            traces.append(Trace(index, profile, want, rules, pool, excluded, *trace))
     return slates
 
 
@@ -89,22 +94,26 @@ def _choose(
     """The steps for one slate. They are compiled, since Python's own time would be most of it."""
     scorer: Scorer = box.value
     # 3. Leave out what the reader has read, and what the page has already.
-    tiers, pins = eligibility(pool, profile, rules, excluded, scorer.stories)
-    # 4. Retrieve a shortlist by a rough score, 5. score it in full, and 6. fill the slots.
+    tiers, pins = eligibility(pool, profile, rules, excluded, scorer.articles, scorer.stories)
+    # 4. Retrieve a shortlist by a rough score, and more for each of the reader's interests.
+    # 5. Score it in full. 6. Fill the slots, following the interests' shares.
     rough = boosted(rough_scores(scorer, profile, rules), pool.boosts)
     length = max(SHORTLIST, 3 * rules.slots)
+    interests = profile.interests if rules.mixed else main_only(profile.interests)
     while True:
-        listed = shortlist(rough, tiers, length)
-        scores = score(scorer, profile, rules, listed, math.nan)
+        best = shortlist(rough, tiers, length)
+        listed = with_interests(best, interests, rough, tiers)
+        scores = score(scorer, profile, rules, listed, pool.centre, math.nan)
         final = boosted(scores.scores, boosts_of(pool, listed))
+        mix = mix_of(interests, profile.values, listed, len(best))
         slots = fill(
-            listed, final, tiers, pins, rules, scorer.articles, scorer.stories, scorer.vectors
+            listed, final, mix, tiers, pins, rules, scorer.articles, scorer.stories, scorer.vectors
         )
         if slots.complete:
             break
         length *= 4  # variety, or a cap on sections, has used the shortlist up
     # 7. Describe the slots for the page and the learner. A pin or a random draw may be unlisted.
-    served = score(scorer, profile, rules, slots.columns, scores.level)
+    served = score(scorer, profile, rules, slots.columns, pool.centre, scores.level)
     described = describe(
         scorer, profile, rules, tiers, slots, served, boosts_of(pool, slots.columns)
     )
@@ -127,6 +136,9 @@ def score_candidates(
     """x, and the bandit's scores for articles that another system chose. The index has them all."""
     request, traces = index.plans.request(Visit("", candidates=article_ids), now), list[Trace]()
     request.on_article, [want] = on_article, request.wants
-    want.plan, want.rules = _UNEDITED, want.rules._replace(scored_by=BY_BANDIT, slots=1)
+    want.plan, want.rules = (
+        _UNEDITED,
+        want.rules._replace(scored_by=BY_BANDIT, slots=1, mixed=False),
+    )
     rank(index, reader, request, now, traces)
     return traces[0].profile.x, traces[0].score(index.listing.columns(article_ids))

@@ -131,7 +131,9 @@ class Ranker:
             reader = reader.copy()
         elif (previous_id := signs_in(reader, visit)) and visit.user_id:
             effects.messages.append(Arrival(Handover(previous_id, visit.user_id), time))
-        if (read := apply(reader, visit, time, settings.reader_cap)) and stored:
+        site = request.wants[0].site  # which its placement may have given
+        page = visit if site == visit.site else msgspec.structs.replace(visit, site=site)
+        if (read := apply(reader, page, time, settings.reader_cap)) and stored:
             self._attribution.read(reader, read, not answered or answered.read_counts, True, now)
 
         # 2. Decide whether the visit teaches.
@@ -186,7 +188,7 @@ class Ranker:
             time, unlearned, *names, want.placement, shown, *rivals, visibility, slate.placed
         )
         record.usual_worth = REWARDS[self.settings.reward].usual(self.snapshot.shared.reading_times)
-        record.capped = slate.capped
+        record.capped, record.site = slate.capped, want.site
         slots = msgspec.structs.replace(slate.slots, rows=b"") if unlearned else slate.slots
         return Served(record, slots, slate.causes)
 

@@ -9,6 +9,8 @@ from streamrec.bandit.features import COLUMNS
 from streamrec.bandit.inputs import READ, SHOWN_LATELY
 from streamrec.bandit.reads import LAST_10M, MOST_ARTICLES
 from streamrec.bandit.rows import weighted_rows
+from streamrec.catalog.facets import SITE
+from streamrec.ranking.filters import NO_CENTRE
 from streamrec.ranking.index import Index, Indexer
 from streamrec.ranking.pairs import compare
 from streamrec.ranking.request import BY_BANDIT, Rules
@@ -65,11 +67,15 @@ def _beside_rivals(index: Index, reader: Reader, read: Read, now: float) -> Choi
 
     before = reader.without([read.article_id])
     before.read_at = 0.0  # so that their last read is the page only if this one followed it
-    profile = compare(index, before, read.follows, np.zeros(columns.max() + 1, np.uint8), now)
+    unwanted = np.zeros(columns.max() + 1, np.uint8)
+    profile = compare(index, before, read.follows, unwanted, False, now)
     values, locked = profile.values[:, columns], listing.locked[columns]
     fair = (values[SHOWN_LATELY] < _SHOWN_LATELY) & (values[READ] == 0) & ~profile.read[columns]
     fair[1:] &= (columns[1:] != chosen) & (locked[1:] <= locked[0])
+    if listing.sited[columns].any():  # another site's article was not passed over
+        on_site = np.isin(columns, listing.labelled(SITE, read.sites))
+        fair[1:] &= (on_site | ~listing.sited[columns])[1:]
     if not fair[0] or len(columns := columns[fair]) < 2:
         return None
-    z = score(index.scorer, profile, _UNSTEERED, columns, 0.0).z
+    z = score(index.scorer, profile, _UNSTEERED, columns, NO_CENTRE, 0.0).z
     return Choice(weighted_rows(chances.min() / chances[columns], profile.x, z).tobytes(), COLUMNS)

@@ -23,8 +23,9 @@ from streamrec.state.outcomes import Placed
 
 Filters = tuple[tuple[str, tuple[str, ...]], ...]  # each one's field, and its labels
 
-# What gives each policy its scores. The first three are the rows of `Scorer.lists`.
-BY_CLICKS, BY_READS, BY_AGE, BY_PAGE, BY_BANDIT = range(5)
+# What gives each policy its scores. From 0 on these are rows of `Scorer.lists`, where each site's
+# own reads come after BY_READS.
+BY_BANDIT, BY_PAGE, BY_CLICKS, BY_AGE, BY_READS = range(-2, 3)
 SCORED_BY = {labels.POPULAR: BY_CLICKS, labels.LATEST: BY_AGE, RELATED: BY_PAGE}
 SCORED_BY |= dict.fromkeys((labels.MOST_READ, labels.MOST_READ_HOLDOUT), BY_READS)
 SCORED_BY |= dict.fromkeys(BANDITS.values(), BY_BANDIT)
@@ -54,6 +55,7 @@ class Rules(NamedTuple):
     variety: float  # the share of its score that an article loses to each like one above
     max_per_section: int  # 0 for any number
     max_showings: int  # 0 for any number
+    mixed: bool = False  # the slots follow the shares of the reader's interests
 
 
 class Want(Struct, gc=False):
@@ -69,6 +71,7 @@ class Want(Struct, gc=False):
     candidates: list[str] | None
     exclude: list[str]
     rules: Rules
+    site: str | None
 
 
 class Request(Struct, gc=False):
@@ -85,6 +88,7 @@ class Plans:
     def __init__(self, placements: Placements, settings: Settings) -> None:
         self.version, self._settings = placements.version, settings
         everywhere = placements.get(EVERYWHERE) or Placement()
+        self.longest_age = placements.longest_age()
         self._unplaced = Plan(Placement(), everywhere.boosts or ())
         changes = [change for change in placements.in_force() if change.name != EVERYWHERE]
         self._placed = {change.name: self._plans_of(change) for change in changes}
@@ -115,20 +119,22 @@ class Plans:
         count = options.count or visit.count if visit.count is Count.DEFAULT else visit.count
         # A list such as the most read is what it says: by default it neither explores nor varies.
         scored_by, cap = SCORED_BY[policy], options.max_per_section
+        variety = _given(options.variety, settings.variety * (scored_by == BY_BANDIT))
         rules = Rules(
             scored_by,
             widget.count or int(count),
             int(arrival * 1000) % 2**31 << 32 | zlib.crc32(key),
             _given(options.alpha, settings.alpha),
             _given(options.explore, settings.explore * personal),
-            _given(options.variety, settings.variety * (scored_by == BY_BANDIT)),
+            variety,
             settings.max_per_section if cap is None else cap,
             settings.max_showings * personal,
+            variety > 0 and scored_by == BY_BANDIT,
         )
         filters = filters_of(visit) + (() if widget is _NO_WIDGET else filters_of(widget))
         exclude = [visit.article_id or "", *(visit.exclude or ()), *(widget.exclude or ())]
         allowed = filters, tuple(visit.entitlements or ()), candidates, exclude
-        return Want(name, key, placement, plan, policy, *allowed, rules)
+        return Want(name, key, placement, plan, policy, *allowed, rules, visit.site or options.site)
 
     def _plan(self, placement: str | None, reader: str, variant: str | None) -> Plan:
         if placement not in self._placed:

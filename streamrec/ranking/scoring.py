@@ -6,7 +6,16 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from streamrec.arrays import Array, dot, inlined, kernel, matmul, tuple_dot
-from streamrec.bandit.features import LINUCB_AT, NETWORK_AT, OWN, PAIR_AT, PAIR_WIDTH, pair_features
+from streamrec.bandit.features import (
+    AMONG_AT,
+    COMPARED,
+    LINUCB_AT,
+    NETWORK_AT,
+    OWN,
+    PAIR_AT,
+    PAIR_WIDTH,
+    pair_features,
+)
 from streamrec.bandit.inputs import PAGE_SIMILARITY, SIMILARITY, Pair, Pairs, pair_at
 from streamrec.bandit.linucb import score as linucb_score
 from streamrec.bandit.network import LIMIT, output, positive
@@ -32,9 +41,11 @@ class Scores(NamedTuple):
 
 
 @kernel
-def score(scorer: Scorer, profile: Profile, rules: Rules, columns: Array, level: float) -> Scores:
-    """If `level` is NaN, `columns` is a shortlist, whose first articles set it."""
-    z, scores = _features(scorer, profile, columns)
+def score(
+    scorer: Scorer, profile: Profile, rules: Rules, columns: Array, centre: Array, level: float
+) -> Scores:
+    """`centre` is the pool's. If `level` is NaN, `columns` is a shortlist, and sets it."""
+    z, scores = _features(scorer, profile, columns, centre)
     means, deviations = linucb_score(scorer.posterior, to_fixed_tuple(profile.x, OWN), z, columns)
     layer = matmul(z, scorer.network[:-1])
     f, bonuses = output(layer, scorer.network[-1]), np.zeros_like(means)
@@ -54,19 +65,27 @@ def score(scorer: Scorer, profile: Profile, rules: Rules, columns: Array, level:
 
 
 @kernel
-def _features(scorer: Scorer, profile: Profile, columns: Array) -> tuple[Array, Array]:
+def _features(
+    scorer: Scorer, profile: Profile, columns: Array, centre: Array
+) -> tuple[Array, Array]:
     """z for these columns, and how related each is to the page."""
-    pairs, own = Pairs(profile.values, scorer.pair_inputs, *profile[-2:]), profile.vectors
+    pairs, own = Pairs(profile.values, scorer.pair_inputs, profile.on_article), profile.vectors
     articles, vectors, blank = scorer.articles, scorer.vectors, scorer.features
+    history = profile.history
     z = np.empty((len(columns), PAIR_AT + PAIR_WIDTH), np.float32)
     related = np.empty(len(columns), np.float32)
     for n in range(len(columns)):
         a = np.uint64(columns[n])
-        row = articles[a].vector
-        pair = pair_at(pairs, a, dot(vectors, row, own, USER), dot(vectors, row, own, PAGE))
+        row, closest = articles[a].vector, np.float32(0)
+        for read in range(len(history)):  # the candidate attends to the history
+            closest = max(closest, dot(vectors, row, history, read))
+        user, page = dot(vectors, row, own, USER), dot(vectors, row, own, PAGE)
+        pair = pair_at(pairs, a, user, page, closest)
         values, related[n] = pair_features(pair), _related(pair)
         for i in range(PAIR_AT):
             z[n, i] = blank[a, i]
+        for i in range(len(centre)):
+            z[n, AMONG_AT + i] = 4 * (blank[a, COMPARED[i]] - centre[i])
         for i in range(PAIR_WIDTH):
             z[n, PAIR_AT + i] = values[i]
     return z, related
@@ -87,25 +106,29 @@ def rough_scores(scorer: Scorer, profile: Profile, rules: Rules) -> Array:
     The bandit's is each article's own full score, moved for this reader along the mean slopes.
     """
     values, x, baseline = profile.values, to_fixed_tuple(profile.x, OWN), scorer.baseline
-    if rules.scored_by < BY_PAGE:
+    if rules.scored_by > BY_PAGE:
         return scorer.lists[rules.scored_by, : values.shape[1]]
-    pairs, alpha = Pairs(values, scorer.pair_inputs, *profile[-2:]), np.float32(rules.alpha)
+    pairs, alpha = Pairs(values, scorer.pair_inputs, profile.on_article), np.float32(rules.alpha)
     of_linucb = to_fixed_tuple(scorer.slopes[0], PAIR_WIDTH)
     of_network = to_fixed_tuple(scorer.slopes[1], PAIR_WIDTH)
     rough = np.empty(values.shape[1], np.float32)
     if rules.scored_by == BY_PAGE:
         for a in range(len(rough)):
-            rough[a] = _related(
-                pair_at(pairs, a, values[SIMILARITY, a], values[PAGE_SIMILARITY, a])
-            )
+            rough[a] = _related(_rough_pair(pairs, a))
         return rough
     for a in range(len(rough)):
-        z = pair_features(pair_at(pairs, a, values[SIMILARITY, a], values[PAGE_SIMILARITY, a]))
+        z = pair_features(_rough_pair(pairs, a))
         bound = baseline[MEAN, a] + _weighed(z, of_linucb) + alpha * baseline[DEVIATION, a]
         for i in range(1, OWN):
             bound += x[i] * baseline[THETA + i - 1, a]
         rough[a] = _rough_exp(baseline[NETWORK, a] + _weighed(z, of_network)) * positive(bound)
     return rough
+
+
+@inlined
+def _rough_pair(pairs: Pairs, a: int) -> Pair:
+    similarity, page = pairs.values[SIMILARITY, a], pairs.values[PAGE_SIMILARITY, a]
+    return pair_at(pairs, a, similarity, page, max(similarity, page))
 
 
 @inlined

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.arrays import Array, dot, inlined, kernel
+from streamrec.catalog.duplicates import same_edition
 from streamrec.hashes import Postings, posted
-from streamrec.ranking.filters import BARRED, ELIGIBLE, LAST_RESORT, multiplied
+from streamrec.ranking.filters import BARRED, ELIGIBLE, FILLER, LAST_RESORT, multiplied
+from streamrec.ranking.interests import Mix, pull
 from streamrec.ranking.request import Rules
 from streamrec.state.labels import EXPLORED, PINNED, RANKED
 
@@ -33,6 +35,7 @@ class Slots(NamedTuple):
 def fill(
     listed: Array,
     scores: Array,
+    mix: Mix,
     tiers: Array,
     pins: Array,
     rules: Rules,
@@ -41,30 +44,33 @@ def fill(
     vectors: Array,
 ) -> Slots:
     """`scores` are the shortlist's. `pins` has the column that is pinned to each slot, or -1."""
-    left = np.array([0, _count(tiers, LAST_RESORT), _count(tiers, ELIGIBLE)])  # by tier
-    floor, last_tier = _floor_of(listed, scores, tiers, left[1] + left[2], rules.variety)
+    left = np.array([0, _count(tiers, FILLER), _count(tiers, LAST_RESORT), _count(tiers, ELIGIBLE)])
+    floor, last_tier = _floor_of(listed[: mix.by_score], scores, tiers, left.sum(), rules.variety)
     tiers, columns, cap = tiers.copy(), pins.copy(), rules.max_per_section
     reasons, chances = np.full(len(pins), PINNED, np.uint8), np.ones(len(pins))
     markdowns, best_first, filled = np.ones(len(pins), np.float32), -1, 0
     # For each listed article: its markdown, and how many slots that has been compared with.
     marks, compared = np.ones(len(listed), np.float32), np.zeros(len(listed), np.int64)
+    pulls, given = np.empty_like(marks), np.zeros(len(mix.shares) + 1)  # by article; by interest
+    ceiling = -_OUT  # no ranked slot's score is reported as above an earlier one's
 
     for column in pins:
         if column >= 0:
             _take(column, columns, tiers, left, articles, stories, cap)
     for slot in range(len(pins)):
-        tier = ELIGIBLE if left[ELIGIBLE] else LAST_RESORT
+        tier = ELIGIBLE if left[ELIGIBLE] else LAST_RESORT if left[LAST_RESORT] else FILLER
         if pins[slot] >= 0:
             columns[filled], filled = pins[slot], filled + 1  # it moves up if articles ran out
         elif left[tier]:
             place, best = -1, _OUT
+            pull(mix, given, slot, pulls)
             for i in range(len(listed)):
-                # A score only falls, so an article that is behind already needs no markdown.
-                if tiers[listed[i]] == tier and multiplied(scores[i], marks[i]) >= best:
+                # A markdown only falls, so an article that is behind already needs no new one.
+                if tiers[listed[i]] == tier and multiplied(scores[i], marks[i] * pulls[i]) >= best:
                     for above in range(compared[i], slot if rules.variety else 0):
                         likeness = _likeness(listed[i], columns[above], articles, vectors)
                         marks[i] = max(marks[i] * (1 - rules.variety * likeness), _LEAST_MARKDOWN)
-                    marked, compared[i] = multiplied(scores[i], marks[i]), slot
+                    marked, compared[i] = multiplied(scores[i], marks[i] * pulls[i]), slot
                     if marked > best or (marked == best and listed[i] < listed[place]):
                         place, best = i, marked
             if place < 0 or (tier == last_tier and best < floor):
@@ -77,6 +83,10 @@ def fill(
             columns[slot], chances[slot], filled = chosen, rules.explore / left[tier], filled + 1
             if chosen == listed[place]:
                 markdowns[slot], chances[slot] = marks[place], chances[slot] + 1 - rules.explore
+                given[mix.serves[place]] += 1
+                if len(mix.shares) and scores[place] > 0:
+                    markdowns[slot] = min(marks[place], ceiling / scores[place])
+                    ceiling = markdowns[slot] * scores[place]
             _take(chosen, columns, tiers, left, articles, stories, cap)
     slots = columns[:filled], reasons[:filled], chances[:filled], markdowns[:filled]
     return Slots(*slots, best_first, True)
@@ -106,7 +116,7 @@ def _floor_of(
     """The shortlist's last tier, and the score below which an unlisted article may be better."""
     if not variety or len(listed) == left or len(listed) >= LONGEST_FOR_VARIETY:
         return _OUT, BARRED
-    floor, last_tier = scores[-1], tiers[listed[-1]]
+    floor, last_tier = scores[len(listed) - 1], tiers[listed[-1]]
     for i in range(len(listed)):
         floor = min(floor, scores[i]) if tiers[listed[i]] == last_tier else floor
     return floor, int(last_tier)
@@ -120,7 +130,7 @@ def _take(
     start, end = posted(stories, articles[a].story)
     for place in range(start, end):
         copy = stories.positions[place]
-        if copy < len(tiers):
+        if copy < len(tiers) and same_edition(articles[copy], articles[a]):
             left[tiers[copy]] -= 1
             tiers[copy] = BARRED
     section = articles[a].section
@@ -154,7 +164,7 @@ def shortlist(scores: Array, tiers: Array, length: int) -> Array:
     """The best columns, in order: by tier, then by score, then the earlier. It sorts no pool."""
     listed, size = np.empty(length, np.int64), 0
     of_tier, found = np.empty(len(tiers), np.float32), np.empty(len(tiers), np.int64)
-    for tier in (np.uint8(ELIGIBLE), np.uint8(LAST_RESORT)):
+    for tier in (np.uint8(ELIGIBLE), np.uint8(LAST_RESORT), np.uint8(FILLER)):
         if size == length:
             break
         for a in range(len(tiers)):

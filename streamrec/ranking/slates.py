@@ -74,6 +74,7 @@ def recommendation(
     mode = slots.policy if slots.policy in MODES else PERSONAL
     answer = Recommendation(*names, timestamp, *chosen_by, stale, items, mode, variant)
     answer.learn, answer.article_id, answer.context = visit.learn, visit.article_id, visit.context
+    answer.site = want.site
     return answer
 
 

@@ -7,9 +7,10 @@ from streamrec.readers.reader import EARLIER, SESSION_GAP, Reader
 from streamrec.readers.showings import after_showing
 from streamrec.state.codec import SEPARATOR
 from streamrec.state.messages import Merge
-from streamrec.state.outcomes import Read
+from streamrec.state.outcomes import SITE_LABEL, Read
 
 MOST_FORMER_IDS = 16
+_SITE = SITE_LABEL.encode()
 
 
 class Seen(Struct, gc=False):
@@ -38,11 +39,14 @@ def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
     reader.note_activity(time, cap)
     if isinstance(event, Impression):
         return None
+    if isinstance(event, Visit) and (context := event.context):
+        reader.context = SEPARATOR.join([f"{k}={context[k]}".encode() for k in sorted(context)])
+    if event.site:
+        others = [c for c in reader.context.split(SEPARATOR) if c and not c.startswith(_SITE)]
+        reader.context = SEPARATOR.join([*others, _SITE + event.site.encode()])
     if isinstance(event, Click):
         return _read(reader, event.user_id, event.article_id, time)
 
-    if context := event.context:
-        reader.context = SEPARATOR.join([f"{k}={context[k]}".encode() for k in sorted(context)])
     if previous_id := signs_in(reader, event):
         reader.former_ids = (*reader.former_ids, previous_id)[-MOST_FORMER_IDS:]
     read = _read(reader, event.user_id, event.article_id, time) if event.article_id else None

@@ -21,7 +21,7 @@ _RECENT = struct.Struct("<Id?")  # a hash of the id, when it was first read, and
 
 
 class Reader(Struct, array_like=True, gc=False):
-    """Only `changes.apply` changes what they have read and seen. The last two fields are a cache.
+    """Only `changes.apply` changes what they have read and seen. The last three fields are a cache.
 
     `history` is ids between separator bytes, oldest first. `shown` is as `showings` describes.
     """
@@ -33,15 +33,16 @@ class Reader(Struct, array_like=True, gc=False):
     spent_on_clicks: float = 0.0
     recent: bytes = b""  # the first reads of the last hour, each as _RECENT
     read_at: float = 0.0
-    left_at: float = 0.0  # when their last session but one ended
-    context: bytes = b""  # their last visit's labels, for reads that come with none
+    unused: float = 0.0  # it holds a place in stored records
+    context: bytes = b""  # their last visit's labels and site, for reads that come with none
     former_ids: tuple[str, ...] = ()  # those that they had before signing in
     joined_to: str | None = None  # for such an id: the one that took its history
     vector: bytes = b""
     vector_stamp: int = 0
+    interests: bytes = b""
 
     def stored(self) -> tuple[object, ...]:
-        return msgspec.structs.astuple(self)[:-2]
+        return msgspec.structs.astuple(self)[:-3]
 
     def copy(self) -> "Reader":
         return msgspec.structs.replace(self)
@@ -56,10 +57,6 @@ class Reader(Struct, array_like=True, gc=False):
 
     def has_read(self, article_id: str) -> bool:
         return SEPARATOR + article_id.encode() + SEPARATOR in self.history
-
-    def away_since(self, now: float) -> float:
-        """When the session before this one ended, or 0 if this is their first."""
-        return self.active_at if now - self.active_at > SESSION_GAP else self.left_at
 
     def append(self, article_id: str) -> None:
         """Put an article at the end of the history, or move it there."""
@@ -109,10 +106,8 @@ class Reader(Struct, array_like=True, gc=False):
     def note_activity(self, time: float, cap: int) -> None:
         """Their allowances refill at `cap` an hour."""
         if time > self.active_at:
-            if (idle := time - self.active_at) > SESSION_GAP:
-                self.left_at = self.active_at
-                if idle > SHOWN_FOR:
-                    self.shown = b""  # before its short clock can wrap around
+            if (idle := time - self.active_at) > SHOWN_FOR:
+                self.shown = b""  # before its short clock can wrap around
             refill = idle * cap / HOUR
             self.spent = self.spent - refill if self.spent > refill else 0.0
             if self.spent_on_clicks:

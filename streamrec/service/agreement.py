@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _SHARED = (
     *("bandit", "alpha", "explore", "holdout", "holdout_policy", "learn_from", "reward"),
     *("max_showings", "max_per_section", "variety", "attribution_window", "pool_size"),
+    "max_article_age",
 )
 _TELL_EVERY, _CHECK_EVERY, _WARN_EVERY = 10.0, 1.0, 60.0
 

@@ -180,7 +180,7 @@ class ArticlesWorker(Worker):
         for _, article in found:
             if isinstance(article, Article):
                 arrival = message.timestamp if 0 < (message.timestamp or 0) < now else now
-                age = settings.max_article_age
+                age = settings.article_life
                 key, value = revision_record(
                     Revision(article, arrival, message.offset, message.partition, age)
                 )

@@ -19,7 +19,7 @@ from streamrec.service import provisioning, throttling
 from streamrec.service.agreement import differences
 from streamrec.service.deployment import Deployment
 from streamrec.service.stalls import Stalls
-from streamrec.settings import HOUR, Settings
+from streamrec.settings import HOUR, UNSUITED, Settings
 from streamrec.web.api import rates
 
 _WITHOUT = {
@@ -121,6 +121,8 @@ def judge_catalog(catalog: Catalog, now: float) -> Iterator[Check]:
         )
     elif len(beats) > 1:
         yield Check("catalog", "warning", f"{len(beats)} models are running, as in a rollout.")
+    if not catalog.encoder_suits():
+        yield Check("encoder", "warning", f"{UNSUITED}.")
     if live := len(catalog.live_rows(now)):
         yield Check("catalog", "ok", f"Live articles: {live:,}.")
         return

@@ -39,6 +39,7 @@ from streamrec.state.codec import SEPARATOR, Record, unpack
 log = logging.getLogger(__name__)
 
 _TITLES_AT_ONCE = 64
+_JUDGED = 200  # live titles, for their language
 _CHECKED = 32  # stored vectors, at each start
 _VECTOR = msgspec.msgpack.Decoder(Vector)
 _HEARTBEAT_EVERY = 2.0
@@ -128,12 +129,19 @@ class EncoderWorker(Worker):
                 records = self._encode(catalog, now)
                 encoded = len(records)
                 if now - beat_at >= _HEARTBEAT_EVERY:
-                    records.append(heartbeat_record(self.model.id, beat_at := now))
+                    records.append(
+                        heartbeat_record(self.model.id, beat_at := now, self._suits(catalog, now))
+                    )
                 self._write(producer, catalog, records)
                 metrics.TITLES_ENCODED.inc(encoded)
                 if now - tidied_at >= min(_TIDY_EVERY, settings.article_retention):
                     reader.catch_up(self.stop)
                     self._tidy(producer, catalog, tidied_at := now)
+
+    def _suits(self, catalog: Catalog, now: float) -> bool:
+        rows = catalog.live_rows(now)
+        ids = catalog.ids[rows[:: 1 + len(rows) // _JUDGED]]
+        return self.titles.suits([catalog.entries[article_id].title for article_id in ids])
 
     def _encode(self, catalog: Catalog, now: float) -> list[Record]:
         entries = heapq.nlargest(

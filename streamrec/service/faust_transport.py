@@ -13,6 +13,7 @@ from aiokafka.errors import KafkaConnectionError
 from aiokafka.record import default_records, memory_records
 from aiokafka.structs import OffsetAndMetadata
 from faust.transport.drivers import aiokafka as driver
+from mode.threads import WorkerThread
 
 from streamrec.errors import UserError
 from streamrec.kafka import oauth, security
@@ -109,8 +110,23 @@ class _Tokens(AbstractTokenProvider):
         return {name.strip(): value for name, _, value in pairs if name.strip()}
 
 
+class AbandonableThread(WorkerThread):
+    """Faust's consumer may never stop if its broker died. Nor would the role, or the process."""
+
+    patience = 5.0
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
+
+    def stop(self) -> None:
+        self.join(self.patience)
+
+
 class _CommittedReader(driver.AIOKafkaConsumerThread):
     """Faust reads aborted records unless its own transactions are on, and has no setting for it."""
+
+    Worker = AbandonableThread
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)

@@ -15,7 +15,9 @@ from streamrec.simulator.newsroom import Newsroom, Story, Visits
 
 PLACEMENT, SLOTS = "front-page", 5
 # A newsroom in fast motion: a story lives for ten minutes, and a click comes within a second or so.
-WORLD = newsroom.World(readers=2000, visits_per_second=100, story_life=600, click_delay=0.5)
+WORLD = newsroom.World(
+    readers=2000, visits_per_second=100, story_life=600, click_delay=0.5, taste_life=600
+)
 
 
 class Sample(NamedTuple):

@@ -20,6 +20,8 @@ appeal, and nothing here depends on an embedding.
 Readers may also find stories by themselves, as through search or a link. Each such read is of a
 live story, drawn in proportion to its pull on that reader before any look.
 
+With a `taste_life`, half of each reader's taste is replaced that often, each at their own times.
+
 A share of stories may be clickbait. That has twice the appeal, and is left after a median of 4
 seconds, where any other story is read for 50.
 
@@ -72,6 +74,7 @@ class World:
     new_readers: float = 0.2  # the share who have none
     reads_per_second: float = 0.0  # from outside the slates
     clickbait: float = 0.0  # its share of the stories
+    taste_life: float = math.inf
 
 
 class Story(NamedTuple):
@@ -124,7 +127,7 @@ class Newsroom:
         self.settings = settings = settings or World()
         self.stories: list[Story] = []
         self.clickbait: list[int] = []  # its numbers, which are hidden from policies
-        self._seed = seed
+        self._seed, self._start = seed, start
         self._rngs = [np.random.default_rng([seed, stream]) for stream in range(_BAIT + 1)]
         self._headlines = Headlines(self._rngs[_TITLES])
         self._luck_key = self._rngs[_LUCK].integers(2**63, dtype=np.uint64)
@@ -179,7 +182,7 @@ class Newsroom:
         if rng.random() < self.settings.new_readers:
             return []
         length = rng.geometric(1 / self.settings.history_length)
-        weights = self._interest(np.asarray(reader), self._archive)
+        weights = self._interest(np.asarray(reader), self._archive, self._start)
         order = np.argsort(rng.exponential(size=len(weights)) / weights)  # without replacement
         return sorted(self._archive[order[:length]].tolist())
 
@@ -246,7 +249,7 @@ class Newsroom:
         if not count:
             return Reads(readers, readers)
         published, _, _, half_life = self._columns[:, live]
-        pull = np.exp2((published - now) / half_life) * self._interest(_column(readers), live)
+        pull = np.exp2((published - now) / half_life) * self._interest(_column(readers), live, now)
         stories = live[np.argmin(rng.exponential(size=pull.shape) / pull, axis=1)]
         self._looks[readers, stories - self._oldest] = _READ
         return Reads(readers, stories)
@@ -260,7 +263,7 @@ class Newsroom:
         age = np.asarray(now) - published
         live = (stories >= self._oldest) & (age >= 0) & (age < self.settings.story_life)
         pull = live * self._pull * np.exp2(-np.maximum(age, 0) / half_life)
-        pull = pull * self._eagerness[readers] * self._interest(readers, stories)
+        pull = pull * self._eagerness[readers] * self._interest(readers, stories, now)
         pull *= _FRESHNESS[self._looks[readers, np.maximum(stories - self._oldest, 0)]]
         return look(slots) * _CEILING * -np.expm1(-pull / _CEILING)
 
@@ -299,10 +302,14 @@ class Newsroom:
         ever = np.flatnonzero(live.any(axis=0))
         return ever + self._oldest, live[:, ever]
 
-    def _interest(self, readers: np.ndarray, stories: np.ndarray) -> np.ndarray:
+    def _interest(self, readers: np.ndarray, stories: np.ndarray, now: ArrayLike) -> np.ndarray:
         _, topic, appeal, _ = self._columns[:, stories]
         reach = 0.1 + 0.9 * appeal**2 / (appeal**2 + 8**2)
-        return appeal * (reach + (1 - reach) * self.tastes[readers, topic.astype(np.intp)])
+        count, topics = self.settings.readers, topic.astype(np.intp)
+        lived = np.maximum(np.asarray(now) - self._start, 0) / self.settings.taste_life
+        other = (readers + (lived + readers / count).astype(np.intp)) % count  # lends the half
+        taste = (self.tastes[readers, topics] + self.tastes[other, topics]) / 2
+        return appeal * (reach + (1 - reach) * taste)
 
     def _luck(self, visits: np.ndarray, stories: np.ndarray, draw: int) -> np.ndarray:
         """Uniform numbers that depend only on the seed and the arguments (SplitMix64's mixer)."""

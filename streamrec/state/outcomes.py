@@ -5,6 +5,8 @@ from msgspec import Struct, field
 
 from streamrec.state.codec import unpack
 
+SITE_LABEL = "site="  # begins the label of a read's context that names its site
+
 
 class Placed(Struct, array_like=True, frozen=True, gc=False):
     """The stored placement that shaped a slate."""
@@ -30,6 +32,7 @@ class VisitRecord(Struct, array_like=True, gc=False):
     usual_worth: float | None = None  # of a click until its reading time comes, if that matters
     # Only for a caller with no key: the articles that its address had taught enough about.
     capped: list[str] | None = None
+    site: str | None = None
 
 
 class Slots(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -112,6 +115,11 @@ class Read(Struct, array_like=True, omit_defaults=True, tag=4, gc=False):
     earlier: list[str] = field(default_factory=list)  # their last reads, oldest first
     follows: bool = False  # the last of those came within 30 minutes of this read
     context: list[str] = field(default_factory=list)
+
+    @property
+    def sites(self) -> list[str]:
+        """The one on which it was read, if that is known."""
+        return [c.removeprefix(SITE_LABEL) for c in self.context if c.startswith(SITE_LABEL)]
 
 
 class Choice(Struct, array_like=True, tag=8, gc=False):

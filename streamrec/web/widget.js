@@ -393,6 +393,7 @@
       ...who,
       previous_user_id: kept?.user && kept.id,
       article_id: page.article || undefined,
+      site: text("site") || undefined,
       context: context(),
       learn: word("learn") !== "false",
       reports_impressions: true,
@@ -425,7 +426,7 @@
   function reportRead(who) {
     if (!page.article || page.read || !who.user_id || word("learn") === "false") return;
     page.read = true;
-    report("clicks", { ...who, article_id: page.article });
+    report("clicks", { ...who, article_id: page.article, site: text("site") || undefined });
   }
 
   async function update() {

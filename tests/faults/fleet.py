@@ -10,6 +10,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from itertools import cycle
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -18,6 +19,8 @@ from tests.support.forks import Fork
 
 PATIENCE = 240  # seconds; only a hang should reach it, however busy the machine is
 _ROOT = Path(__file__).parents[2]
+# Taken in turn, since one that has been handed out may not be bound yet.
+_ports = cycle(random.SystemRandom().sample(range(10000, 15000), 5000))
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -38,8 +41,7 @@ def wait_for(condition, what, check=lambda: None):
 
 def free_port():
     """A loopback port below those of LocalKafka and of outgoing connections."""
-    while True:
-        port = random.SystemRandom().randrange(10000, 15000)
+    for port in _ports:
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
@@ -173,7 +175,12 @@ class Fleet:
         with self._lock:
             self._running.remove(process)
         process.popen.send_signal(number)
-        return process.popen.wait(PATIENCE)
+        try:
+            return process.popen.wait(PATIENCE / 4)
+        except subprocess.TimeoutExpired:
+            process.popen.send_signal(signal.SIGQUIT)
+            time.sleep(1)
+            raise Broken(f"{process.role} did not stop:\n{process.log[-9000:]}") from None
 
     def check(self):
         """Raises if a process has ended by itself: none ever should."""

@@ -69,7 +69,7 @@ class ProxiedKafka(LocalKafka):
             return 0
 
         async def carry(reader, writer):
-            with suppress(OSError):
+            with suppress(OSError, RuntimeError):  # uvloop's, for a closed connection
                 while data := await reader.read(1 << 18):
                     due = self._loop.time()
                     while self._loop.time() < due + delay(data):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from types import SimpleNamespace
 
 from confluent_kafka import Producer
 from prometheus_client import REGISTRY
@@ -9,6 +10,7 @@ from prometheus_client import REGISTRY
 from streamrec.kafka.topics import MAX_RECORD_BYTES
 from streamrec.service import provisioning
 from streamrec.service.articles import ArticlesWorker
+from streamrec.service.faust_transport import _CommittedReader
 from streamrec.settings import Settings
 from tests.faults.fleet import wait_for
 from tests.faults.logs import Logs
@@ -41,3 +43,13 @@ def test_a_refused_write_is_not_passed_by_the_dead_letter_behind_it(kafka, prefi
         stop.set()
         thread.join(60)
     assert list(stored_catalog(logs).entries) == ["a1"]
+
+
+def test_a_consumer_thread_that_never_stops_holds_up_neither_its_role_nor_the_exit():
+    released = threading.Event()
+    thread = _CommittedReader.Worker(SimpleNamespace(_start_thread=released.wait))
+    thread.patience = 0.01
+    thread.start()
+    thread.stop()
+    assert thread.is_alive() and thread.daemon
+    released.set()

@@ -70,7 +70,7 @@ class Desk:
 
     def publish(self, article_id, title=None, vector=None, **fields):
         article, number = Article(article_id, title or article_id, **fields), next(self.numbers)
-        revision = Revision(article, self.now, number, 0, self.settings.max_article_age)
+        revision = Revision(article, self.now, number, 0, self.settings.article_life)
         if vector is None:
             vector = np.random.default_rng(number).normal(size=MODEL.dim)
         unit = vector / np.linalg.norm(vector)

@@ -1,5 +1,6 @@
 """Starts real processes from one that has done the imports, which take most of a start's CPU."""
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -54,6 +55,7 @@ def _become(module, arguments, log_file, env, process_group):
     log = os.open(log_file, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(log, stream)
+    faulthandler.register(signal.SIGQUIT)  # prints where a process that hangs is
     os.environ.clear()
     os.environ.update(env)
     sys.argv = ["streamrec", *arguments]

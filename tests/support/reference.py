@@ -52,8 +52,10 @@ class Reference:
         self.catalog, self.snapshot, self.model = indexer.catalog, indexer.snapshot, indexer.model
         self.reader, self.shown, self.on_article, self.now = reader, shown, on_article, int(now)
         self.hybrid, self.history = indexer.settings.bandit == "hybrid", reader.reads()
+        self.candidates = []
         self.known = [name for name in self.history if name in self.catalog.entries]
         vectors = [self.vector(name) for name in self.known[-50:]]
+        self.reads_vectors = list(map(unit, vectors))
         mean = np.mean(vectors, axis=0) if vectors else np.zeros(self.model.dim)
         self.u = unit(mean).astype(np.float16).astype(float)  # as a ranker keeps it
         self.x = np.append(1, features.directions(self.model.dim) @ self.u)
@@ -62,7 +64,9 @@ class Reference:
 
         shared = self.snapshot.shared
         self.rate, size = shared.rate, len(features.NAMES)
-        stored = shared.models[self.model.id].evidence if shared.models else bytes(8 * size * 32)
+        stored = (
+            shared.models[self.model.id].evidence if shared.models else bytes(8 * size * (size + 1))
+        )
         evidence = np.frombuffer(stored).reshape(size, size + 1)
         self.a0_inverse = np.linalg.inv(np.diag(features.PRECISION) + self.rate * evidence[:, :-1])
         self.beta = self.a0_inverse @ (features.PRECISION * features.PRIOR + evidence[:, -1])
@@ -114,6 +118,13 @@ class Reference:
         return lift
 
     def features(self, name):
+        z = self.own_features(name)
+        others = [self.own_features(other) for other in self.candidates]
+        for key in ("exposure_share_15m", "click_share_4h", "fresh_4h") if others else ():
+            z[f"{key}_among_candidates"] = 4 * (z[key] - np.mean([each[key] for each in others]))
+        return z
+
+    def own_features(self, name):
         age = max(0, self.now - self.catalog.entries[name].state.born)
         exposure, clicks = self.counts(self.snapshot.counters.get([name])[0])
         all_exposure, all_clicks = self.counts(np.frombuffer(self.snapshot.shared.traffic))
@@ -134,7 +145,7 @@ class Reference:
 
         similarity, shown = self.u @ self.vector(name), self.shown.get(name, [])
         lately = 0.5 ** ((self.now - shown[-1]) / 1800) if shown else 0
-        section, left = self.article(name).section, self.reader.away_since(self.now)
+        section = self.article(name).section
         alike = sum(self.article(read).section == section for read in self.known) * bool(section)
         z |= {
             "fresh_4h": 0.5 ** (age / (4 * HOUR)),
@@ -143,12 +154,12 @@ class Reference:
             "read_share": math.sqrt(reads["10m"] / (all_reads["10m"] + 20)),
             "similarity": similarity,
             "similarity_squared": max(similarity, 0) ** 2,
+            "closest_read": max([0, *(r @ self.vector(name) - 0.2 for r in self.reads_vectors)]),
             "section_share": math.sqrt(alike / (len(self.known) + 5)),
             "shown_before": math.sqrt(min(len(shown), 15)),
             "shown_lately": lately,
             "read_before": name in self.history,
             "just_shown": lately**8,
-            "new_since_last_session": bool(left) and age < self.now - left,
             "page_similarity": sum(unit(self.vector(p)) @ self.vector(name) for p in self.page),
             "read_next": self.lift(b"n", self.page, name),
             "read_with_page": self.lift(b"t", self.page, name),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamrec.hashes import Postings
+from streamrec.ranking.interests import Mix
 from streamrec.ranking.listing import COLUMN
 from streamrec.ranking.rank import SHORTLIST
 from streamrec.ranking.request import BY_AGE, Rules
@@ -24,6 +25,8 @@ def select(index, scores, tiers, count, pins=(), explore=0.0, cap=0, variety=0.0
     scores, length = scores.astype(np.float32), SHORTLIST
     while True:
         listed = shortlist(scores, tiers, length)
-        if (slots := fill(listed, scores[listed], tiers, pins, rules, *index)).complete:
+        main = np.full(len(listed), -1)
+        mix = Mix(np.ones(0, "f"), np.zeros((0, len(listed)), "f"), main, len(listed))
+        if (slots := fill(listed, scores[listed], mix, tiers, pins, rules, *index)).complete:
             return slots
         length *= 4

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from streamrec.catalog.revisions import Revision
 from streamrec.errors import UserError
 from streamrec.events import Article
 from streamrec.nrms import hub, projection
-from streamrec.nrms.language import MULTILINGUAL_ENCODER
 from streamrec.nrms.model import DEFAULT_ENCODER, load_model
 from streamrec.nrms.sentences import SentenceEncoder
 from streamrec.nrms.titles import TitleEncoder
@@ -24,7 +24,7 @@ from streamrec.simulator.headlines import TOPICS, headlines_about
 pytestmark = pytest.mark.slow
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-HEADLINES = json.loads(projection.HEADLINES.read_text())
+HEADLINES = json.loads((Path(__file__).parents[1] / "fixtures" / "headlines.json").read_text())
 TITLES = ["Stocks slide", "Heavy snow expected across the north on Friday"]
 WIDTH = 24
 WEIGHT = torch.linspace(-1, 1, 10 * WIDTH).reshape(10, WIDTH).sin()
@@ -101,7 +101,7 @@ BOTH = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True, "inclu
         ({"pooling": NO_PROMPT, **QUERY}, "query: ", lambda e: e[3:].mean(0)),
     ],
 )
-def test_an_article_gets_its_encoders_own_vector_centred(folder, declared, prompt, pool):
+def test_an_article_gets_its_encoders_own_vector_projected(folder, declared, prompt, pool):
     name = declare(folder, **declared)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     network = transformers.AutoModel.from_pretrained(name).eval()
@@ -112,8 +112,8 @@ def test_an_article_gets_its_encoders_own_vector_centred(folder, declared, promp
     assert_allclose(encoder.vectors(TITLES), own, atol=1e-5)
 
     r = TitleEncoder(load_model(None, name)).encode(TITLES)
-    centred = own - encoder.vectors(HEADLINES).mean(axis=0)
-    assert_allclose(unit(r)[:, : own.shape[1]], unit(centred), atol=1e-3)
+    fitted, _ = projection.fit(encoder, 128)
+    assert_allclose(unit(r), unit(own @ fitted["projection"]), atol=2e-3)
 
 
 def test_a_summary_counts_half_as_much_as_its_title(folder):
@@ -126,9 +126,27 @@ def test_a_summary_counts_half_as_much_as_its_title(folder):
 
 def test_the_centre_is_fitted_only_to_more_titles_than_the_projection_is_wide(folder):
     encoder, titles = SentenceEncoder(declare(folder), 48), HEADLINES[:9]
-    for given, sample in [(titles, titles), (titles[:8], HEADLINES)]:
-        fitted, _ = projection.fit(encoder, 8, given)
-        assert_allclose(fitted["centre"], encoder.vectors(sample).mean(axis=0), atol=1e-6)
+    fitted, _ = projection.fit(encoder, 8, titles)
+    assert_allclose(fitted["centre"], encoder.vectors(titles).mean(axis=0), atol=1e-6)
+    too_few, none = (projection.fit(encoder, 8, given)[0] for given in (titles[:8], []))
+    assert_allclose(too_few["projection"], none["projection"])
+
+
+def test_a_projection_fitted_to_the_vocabulary_barely_feels_another_machines_rounding():
+    def fitted(noise):
+        rng, other = np.random.default_rng(0), np.random.default_rng(1)
+        scales = np.repeat([1.0, 0.5], 24)  # each eigenvalue is nearly its neighbours'
+
+        def vectors(texts):
+            shape = len(texts), 48
+            return 1 + rng.normal(size=shape) * scales + noise * other.normal(size=shape)
+
+        encoder = SimpleNamespace(words=lambda: ["word"], vectors=vectors)
+        return projection.fit(encoder, 16)[0]["projection"]
+
+    here, there = fitted(0), fitted(1e-5)
+    assert np.linalg.norm(here - there) < 0.005 * np.linalg.norm(here)
+    assert np.abs(np.ones(48) @ here).max() < 0.1  # what all texts share is gone
 
 
 def as_bin(folder):
@@ -177,7 +195,8 @@ def test_e5_gets_its_prompt_and_the_default_encoders_spread():
 
 
 def test_an_untrained_model_on_another_encoder_has_a_new_id_for_its_new_vectors():
-    assert load_model(None, "intfloat/e5-small-v2").id != "3f100243"  # as it was, uncentred
+    released = {"3f100243", "51bcc990"}  # uncentred, and with random signs
+    assert load_model(None, "intfloat/e5-small-v2").id not in released
 
 
 def test_format_1_keeps_its_id_and_its_averaged_vectors_whatever_its_encoder_declares():
@@ -190,7 +209,10 @@ def test_format_1_keeps_its_id_and_its_averaged_vectors_whatever_its_encoder_dec
 
 
 def test_the_default_encoder_is_loaded_at_its_pinned_revision():
-    assert next(hub.copies_of(DEFAULT_ENCODER, [], with_modules=False)).name == hub.DEFAULT_REVISION
+    assert (
+        next(hub.copies_of(DEFAULT_ENCODER, [], with_modules=False)).name
+        == hub.PINNED[DEFAULT_ENCODER]
+    )
 
 
 def test_a_default_encoder_that_has_changed_is_refused(folder, monkeypatch):
@@ -243,4 +265,7 @@ def test_headlines_in_another_language_get_one_warning_even_one_at_a_time(foreig
     assert not caplog.records
     for title in foreign * 20:
         encoder.encode([title])
-    assert [MULTILINGUAL_ENCODER in record.getMessage() for record in caplog.records] == [True]
+    assert ["--encoder multilingual" in record.getMessage() for record in caplog.records] == [True]
+    assert encoder.suits([*HEADLINES, *foreign]) and not encoder.suits(
+        HEADLINES[:20] + foreign * 10
+    )

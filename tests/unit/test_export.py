@@ -2,6 +2,7 @@ import copy
 
 from streamrec.datasets.export import Exporter, write_mind
 from streamrec.datasets.logs import read_logs
+from streamrec.datasets.records import Reading
 from streamrec.events import Click, Impression, Visit
 from streamrec.state.messages import Erase
 from streamrec.state.outcomes import Erased
@@ -118,4 +119,22 @@ def test_awkward_ids_and_titles_survive_the_files(tmp_path):
     expected = titles | {"a b-1": "Tab here, and a break", "gone": None}
     assert {name: article.title for name, article in log.articles.items()} == expected
     assert log.articles["x\ty"].section == "home news"
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["behaviors.tsv", "news.tsv"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "behaviors.tsv",
+        "news.tsv",
+        "reads.parquet",
+    ]
+
+
+def test_every_read_of_the_period_is_exported_but_an_erased_readers(tmp_path):
+    desk = Desk(4)
+    for user_id, article_id in [("ann", "a0"), ("bob", "a0"), ("ann", "a2"), ("ann", "a1")]:
+        read(desk, user_id, article_id)
+    desk.send(Erase("bob"))
+    exporter = Exporter(desk.readers, since=START + 2)
+    for outcome in desk.outcomes:
+        exporter.add(outcome)
+    write_mind(tmp_path, [], desk.ranker.catalog, exporter.readings())
+    log = read_logs([tmp_path])
+    assert log.readings == [Reading("ann", ("a2", "a1"), (START + 5, START + 7))]
+    assert log.articles["a2"].title == "a2"

@@ -110,3 +110,14 @@ def test_histories_are_expired_stories_that_follow_taste():
     assert all(story.expires_at <= 1e9 for history in histories for story in history)
     tastes = [world.tastes[r, story.topic] for r in range(500) for story in histories[r]]
     assert np.mean(tastes) > 2 * world.tastes.mean()
+
+
+def test_tastes_shift_only_where_the_world_says_so():
+    def likes(world, now):
+        room = Newsroom(replace(world, story_life=1e9, appeal_half_life=1e15, live_stories=20), 1)
+        return room.chance(np.arange(50)[:, None], room.live(0), 1, now)
+
+    steady, shifting = World(readers=50), World(readers=50, taste_life=600)
+    assert likes(steady, 1800) == pytest.approx(likes(steady, 0))
+    assert likes(shifting, 0) == pytest.approx(likes(steady, 0))
+    assert 0.3 < np.corrcoef(*(np.ravel(likes(shifting, t)) for t in (0, 1800)))[0, 1] < 0.99

@@ -13,10 +13,9 @@ from msgspec.structs import replace
 from numpy.testing import assert_allclose
 
 from streamrec.errors import UserError
-from streamrec.nrms.hub import DEFAULT_REVISION
+from streamrec.nrms.hub import PINNED
 from streamrec.nrms.model import DEFAULT_ENCODER, PAPER, Architecture, Model, load_model, save_model
 from streamrec.nrms.network import Network
-from streamrec.nrms.projection import seeded_projection
 from streamrec.nrms.sentences import SentenceEncoder
 from streamrec.nrms.titles import TitleEncoder
 from streamrec.nrms.words import TokenStates, WordIds
@@ -181,7 +180,9 @@ def test_a_cached_encoder_loads_quietly_and_with_no_network(untrained, monkeypat
 
 
 def test_a_folder_copy_of_the_default_encoder_gives_the_same_vectors(untrained):
-    config = try_to_load_from_cache(DEFAULT_ENCODER, "config.json", revision=DEFAULT_REVISION)
+    config = try_to_load_from_cache(
+        DEFAULT_ENCODER, "config.json", revision=PINNED[DEFAULT_ENCODER]
+    )
     copy = TitleEncoder(load_model(None, str(Path(config).parent)))
     assert_allclose(copy.encode(TITLES), untrained.encode(TITLES), atol=1e-6)
 
@@ -204,7 +205,6 @@ def test_untrained_model_is_the_same_everywhere_and_loads_without_torch():
         "print(load_model(None).id, {'torch', 'transformers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "47e1e764 set()\n"
-    assert np.sign(seeded_projection(384, 128))[0, :8].tolist() == [1, -1, 1, -1, 1, 1, -1, 1]
 
 
 def test_id_follows_weights_settings_and_encoder_and_survives_saving(network, tmp_path):

@@ -136,8 +136,8 @@ def test_the_networks_gradient_is_torchs():
     tensor = torch.tensor(weights, requires_grad=True)
     layer = torch.tensor(z) @ tensor[:-1]
     linear = torch.tensor(offsets) + layer[:, -1]
-    whole = linear.detach() + layer[:, :-1].relu() @ tensor[-1, :-1]
-    (-linear.log_softmax(0)[0] - whole.log_softmax(0)[0]).backward()
+    whole = linear + layer[:, :-1].relu() @ tensor[-1, :-1]
+    (-whole.log_softmax(0)[0]).backward()
     assert network.gradient(weights, z, offsets) == pytest.approx(tensor.grad.numpy(), abs=1e-4)
 
 

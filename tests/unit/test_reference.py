@@ -97,7 +97,9 @@ def test_every_served_score_and_slate_is_the_plain_one(seed, bandit):
         widgets[0].placement, widgets[1].exclude = "p", rng.sample(site.names, 3)
         visit = site.visit_of(f"u{2 * turn}", widgets=widgets, **site.filters())
         visit.entitlements = rng.choice([None, ["premium"]])
+        visit.candidates = None if turn % 4 else rng.sample(site.names, 8)
         answers, traces, reference = site.ranked(visit)
+        reference.candidates = visit.candidates or []
         taken = [visit.article_id]
         for widget, answer, trace in zip(widgets, answers, traces, strict=True):
             placement = site.ranker.catalog.placements.get(widget.placement or "")
@@ -106,6 +108,7 @@ def test_every_served_score_and_slate_is_the_plain_one(seed, bandit):
                 for name, article in ((name, reference.article(name)) for name in site.names)
                 if all(passes(article, each) for each in (visit, widget, placement) if each)
                 and name not in (*taken, *(widget.exclude or ()))
+                and name in (visit.candidates or site.names)
                 and (visit.entitlements or not article.entitlement)
                 and (article.repeatable or name not in reference.history)
             }

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from streamrec.cli import build_command
 from streamrec.datasets.logs import LoggedVisit, read_logs
+from streamrec.datasets.records import Reading
 from streamrec.errors import UserError
 from streamrec.evaluation.comparison import training_period
 from streamrec.evaluation.texts import FrozenNrms, encode_titles, needed_titles
@@ -19,6 +20,7 @@ from streamrec.nrms.cache import WordCache
 from streamrec.nrms.examples import Examples
 from streamrec.nrms.model import load_model
 from streamrec.nrms.network import Network
+from streamrec.nrms.sequences import Sequences
 from streamrec.nrms.titles import TitleEncoder
 from streamrec.nrms.validation import Validated, gain_over
 from streamrec.nrms.vocabulary import read_glove
@@ -275,3 +277,84 @@ def test_the_cache_stays_within_its_bound_and_recomputes_the_rest():
 def test_help_loads_neither_torch_nor_numpy():
     code = "import sys, streamrec.cli.train; print({'torch', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def write_views(path, titled=True):
+    """Each of 90 readers reads a subject, then the next, then the one after."""
+    rng = random.Random(0)
+    titles = [" ".join(rng.sample(SUBJECTS[n % 3], 3)) for n in range(60)]
+    rows = ["user_id;article_id;timestamp" + ";Title" * titled]
+    for n in range(90):
+        for k in range(2):
+            read = rng.randrange((n + k) % 3, 60, 3)
+            time = f"2026-03-02 {n // 60:02}:{n % 60:02}:{k:02}"
+            rows.append(f"U{n};N{read};{time}" + f";{titles[read]}" * titled)
+    path.write_text("\n".join(rows))
+    table = "".join(f"N{n},{title}\n" for n, title in enumerate(titles))
+    path.with_name("articles.csv").write_text(f"article_id,title\n{table}")
+    return path
+
+
+def test_page_views_train_a_model_with_titles_from_either_file(train, encoder, tmp_path):
+    flags = ["--encoder", encoder, "--epochs", 6, "--patience", 6, "--learning-rate", 0.01]
+    result = train(*flags, folder=write_views(tmp_path / "views.csv"))
+    assert (result["training_visits"], result["training_reads"]) == (0, 72)
+    assert result["validation_auc_by_epoch"][0] < 0.6 < 0.75 < result["validation_auc"]
+
+    bare = write_views(tmp_path / "bare.csv", titled=False)
+    with pytest.raises(UserError, match="a `title` column, or add --articles"):
+        train(*flags, folder=bare)
+    listed = train(*flags, "--articles", tmp_path / "articles.csv", folder=bare, out="listed")
+    assert listed["model"] == result["model"]
+    with pytest.raises(UserError, match="paper preset learns from visits alone"):
+        train("--preset", "paper", folder=tmp_path / "views.csv")
+
+
+def test_a_read_is_predicted_from_earlier_ones_against_other_readers_and_none_after_the_end():
+    titles = {name: name for name in "abcdwxyz"}
+    readings = [
+        Reading("u", tuple("abacd"), (1, 2, 3, 4, 9)),
+        Reading("v", tuple("w?x"), (1, 2, 3)),
+    ]
+    sequences, rng = Sequences(readings, titles, end=9), np.random.default_rng(0)
+    [runs] = sequences.steps(64, rng)
+    batch = sequences.batch(runs, 4, rng)
+    names = np.array([*batch.titles, ""])
+    cases = zip(names[batch.histories], names[batch.candidates], batch.lifts, strict=True)
+    found = {("".join(h), c[0], "".join(sorted({*c[1:][w[1:] == 0]}))) for h, c, w in cases}
+    assert found == {("a", "b", "x"), ("ab", "c", "x"), ("w", "x", "bc")}
+
+
+def test_retrain_writes_a_model_only_on_a_gain_over_the_present_one(
+    encoder, tmp_path, monkeypatch, capsys
+):
+    def export(_, out, *period):
+        out.mkdir()
+        rows = (write_log(out) / "behaviors.tsv").read_text()
+        rows = re.sub(r"\tN\d+ N\d+ ", "\t", rows)  # one read each, so they teach nothing
+        days = (
+            rows.replace("03-02", f"03-{2 + n:02}").replace("\tU", f"\tU{n}-")
+            for n in range(logged)
+        )
+        (out / "behaviors.tsv").write_text("".join(days))
+        return {"out": str(out)}
+
+    def retrain():
+        flags = ["--bootstrap-servers", "unused:1", "--out", models, "--encoder", encoder, "--json"]
+        build_command().main(["retrain", *map(str, flags)], standalone_mode=False)
+        return json.loads(capsys.readouterr().out)
+
+    monkeypatch.setattr("streamrec.cli.export.read_deployment", export)
+    models, logged = tmp_path / "models", 8
+    first = retrain()
+    assert first["written"] and load_model(models / "current").id == first["model"]
+    again = retrain()
+    assert not again["written"] and "0 later ones" in again["cause"]
+    logged = 9
+    level = retrain()
+    assert (level["written"], level["model"], level["validation_visits"]) == (
+        False,
+        first["model"],
+        120,
+    )
+    assert {path.name for path in models.iterdir()} == {"current", first["model"]}

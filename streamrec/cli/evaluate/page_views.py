@@ -56,7 +56,7 @@ def evaluate_page_views(
         "Intervals are 95%, over readers."
     ]
     if not titles:
-        notes.append("With no --articles, streamrec has no titles or sections to go by.")
+        notes.append("With no --articles or `title` column, streamrec has no titles to go by.")
     if unlisted := listed and set(views.article_ids) - {each.article_id for each in listed}:
         notes.append(f"Viewed, but not in {articles_file}, so never offered: {len(unlisted):,}.")
     return result, [_table(table), *notes]

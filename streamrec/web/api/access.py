@@ -8,6 +8,7 @@ from enum import Enum
 from functools import lru_cache
 
 from streamrec.errors import UserError
+from streamrec.events.text import fold_label
 from streamrec.kafka.properties import secret
 from streamrec.settings import Settings
 from streamrec.web.api.refusal import Refusal
@@ -38,7 +39,7 @@ def is_loopback(host: str) -> bool:
         return name == "localhost"
 
 
-def origin_of(text: str) -> str:
+def origin_of(text: str, flag: str = "--allow-origin") -> str:
     """An --allow-origin as browsers send it.
 
     >>> origin_of("HTTPS://News.example:443/")
@@ -46,7 +47,7 @@ def origin_of(text: str) -> str:
     """
     if not (match := _ORIGIN.fullmatch(text.strip().lower())):
         raise UserError(
-            f"--allow-origin takes a scheme and a host in ASCII, such as https://news.example, "
+            f"{flag} takes a scheme and a host in ASCII, such as https://news.example, "
             f"with no path or wildcard, not {text[:80]!r}"
         )
     scheme, host, port = match.groups()
@@ -63,6 +64,24 @@ def entries(given: Sequence[str]) -> list[str]:
     return ",".join(given).replace(",", " ").split()
 
 
+def sites_of(given: Sequence[str]) -> dict[str, str]:
+    """Each origin's site.
+
+    >>> sites_of(["Evening Post=https://post.example, herald=https://herald.example/"])
+    {'https://post.example': 'evening post', 'https://herald.example': 'herald'}
+    """
+    sites: dict[str, str] = {}
+    for entry in filter(str.strip, ",".join(given).split(",")):
+        name, _, address = entry.rpartition("=")
+        if not (site := fold_label(name)) or "://" in name:
+            raise UserError(
+                f"--site takes NAME=ORIGIN, such as post=https://post.example, not {entry[:80]!r}"
+            )
+        if sites.setdefault(origin := origin_of(address, "--site's origin"), site) != site:
+            raise UserError(f"--site gives {origin} to both {sites[origin]} and {site}")
+    return sites
+
+
 class Access:
     """Raises UserError for settings that would leave the API unprotected."""
 
@@ -70,7 +89,8 @@ class Access:
         site = secret(settings.api_key, settings.api_key_file, "--api-key")
         editors = secret(settings.editor_key, settings.editor_key_file, "--editor-key")
         self.site_key, self._editor_key = ((key or "").strip().encode() for key in (site, editors))
-        self.origins = frozenset(map(origin_of, entries(settings.allow_origin)))
+        self.sites = sites_of(settings.site)
+        self.origins = frozenset([*map(origin_of, entries(settings.allow_origin)), *self.sites])
         self.open = not self.site_key and not self._editor_key
         if self.open and not is_loopback(settings.api_host):
             raise UserError(

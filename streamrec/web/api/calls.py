@@ -16,6 +16,7 @@ class Call(NamedTuple):
     trusted: bool  # False for a page, which has no key
     spend: Callable[[int], None]  # counts more calls against a page's rate
     source: bytes = b""  # a page's address, as the rate limit knows it. Never store it
+    site: str | None = None  # the one that a page's origin is bound to
 
     def body(self, limit: int) -> Awaitable[bytes]:
         return bodies.read_body(self.request, limit if self.trusted else keyless.MAX_BODY)

@@ -30,30 +30,36 @@ class Cards:
     """Keeps each article's card as JSON, until the article is revised."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[ArticleState, bytes]] = {}
+        self._kept: dict[tuple[str, str | None], tuple[ArticleState, bytes]] = {}
 
-    def added_to(self, slate: Slate, listing: Listing, why: list[Reason]) -> bytes:
+    def added_to(
+        self, slate: Slate, listing: Listing, site: str | None, why: list[Reason]
+    ) -> bytes:
         """The slate's items, as JSON. The listing is the one that it was ranked from."""
-        ends = self.of(slate, listing)
+        ends = self.of(slate, listing, site)
         for place, reason in enumerate(why):
             ends[place] = b',"why":' + _json(reason) + ends[place]
         pairs = zip(_split(slate.items), ends, strict=True)
         return b"[%b]" % b",".join([bytes(item)[:-1] + end for item, end in pairs])
 
-    def of(self, slate: Slate, listing: Listing) -> list[bytes]:
-        """Each card's fields after a comma, and a closing brace. Empty for one that is not live."""
+    def of(self, slate: Slate, listing: Listing, site: str | None) -> list[bytes]:
+        """Each card's fields after a comma, and a closing brace. Empty if it is not served."""
         columns = listing.columns(slate.slots.article_ids).tolist()
-        return [self._card(listing.states[column]) if column >= 0 else b"" for column in columns]
+        return [self._card(listing.states[at], site) if at >= 0 else b"" for at in columns]
 
-    def _card(self, state: ArticleState) -> bytes:
+    def _card(self, state: ArticleState, site: str | None) -> bytes:
         article = state.article
         assert article
-        if (kept := self._kept.get(article.article_id)) and kept[0] is state:
+        if article.sites and site not in article.sites:
+            return b""
+        key = article.article_id, site if article.sites else None
+        if (kept := self._kept.get(key)) and kept[0] is state:
             return kept[1]
-        texts = article.title, article.url, article.section, article.summary, article.image_url
+        url = (article.sites or {}).get(site or "") or article.url
+        texts = article.title, url, article.section, article.summary, article.image_url
         byline = ", ".join(authors_of(article)) or None
         card = Card(*texts, byline, format_time(state.starts), article.entitlement)
         if len(self._kept) >= _KEPT:
             self._kept.clear()
-        kept = self._kept[article.article_id] = state, b"," + _json(card)[1:]
+        kept = self._kept[key] = state, b"," + _json(card)[1:]
         return kept[1]

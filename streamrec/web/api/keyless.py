@@ -24,12 +24,21 @@ def signature(key: bytes, expires: str, user_id: str, entitlements: list[str]) -
     return hmac.new(key, text.encode(), "sha256").hexdigest()
 
 
-def admit(event: Visit | Click | Impression, sent: dict[str, Any], key: bytes, now: float) -> None:
+def admit(
+    event: Visit | Click | Impression,
+    sent: dict[str, Any],
+    key: bytes,
+    site: str | None,
+    now: float,
+) -> None:
     """Raises Refusal, or takes from the event what a page has no say in. `sent` is its JSON.
 
-    The checks are of the event as it was understood, since a field has several spellings.
+    The checks are of the event as it was understood, since a field has several spellings. `site`
+    is its origin's.
     """
     event.timestamp = None
+    if site and not isinstance(event, Impression):
+        event.site = site
     signed = sent.get("token") not in (None, "")
     entitlements = _signed_entitlements(event.user_id, sent, key, now) if signed else []
     if event.user_id and not signed and not _RANDOM_ID.fullmatch(event.user_id):

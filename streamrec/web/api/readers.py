@@ -95,8 +95,9 @@ def _rebase(recent: _Recent, stored: bytes, cap: int) -> None:
     """Take a newer record, and keep what it lacks."""
     ours, reader = recent.reader, unpack(stored, _READER)
     reader.vector, reader.vector_stamp = ours.vector, ours.vector_stamp
+    reader.interests = ours.interests
     if reader.active_at < ours.active_at:
-        reader.active_at, reader.left_at, reader.shown = ours.active_at, ours.left_at, ours.shown
+        reader.active_at, reader.shown = ours.active_at, ours.shown
     for article_id, time in list(recent.unstored.items()):
         if reader.has_read(article_id) or reader.joined_to:
             del recent.unstored[article_id]

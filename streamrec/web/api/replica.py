@@ -49,6 +49,7 @@ class Answer(msgspec.Struct, gc=False):
     size: int  # about the bytes of `answered`
     given_at: float
     shown: bool  # as in a Request
+    sites: list[str | None]  # of each slate
 
 
 class Replica:
@@ -159,15 +160,20 @@ class Replica:
         for want, slate in zip(request.wants, slates, strict=True):
             why = reasons_for(self.catalog, listing.archive, reader, slate, now) if reasons else []
             rendered.append(recommendation(visit, want, slate, timestamp, False))
-            rendered[-1].items = msgspec.Raw(self._cards.added_to(slate, listing, why))
+            rendered[-1].items = msgspec.Raw(self._cards.added_to(slate, listing, want.site, why))
         answered, text = Answered(visit, slates, timestamp), _json(rendered)
-        return Answer(answered, text, len(pack(visit)) + len(text), now, request.shown)
+        sites = [want.site for want in request.wants]
+        return Answer(answered, text, len(pack(visit)) + len(text), now, request.shown, sites)
 
     def _earlier_answer(self, visit: Visit) -> Answer | None:
         """None too if one of its articles has been retracted, locked or revised since."""
         earlier = self._answers.get((visit.user_id, visit.visit_id))
         if not earlier or earlier.answered.visit != visit:
             return None
-        cards = (self._cards.of(slate, self.index.listing) for slate in earlier.answered.slates)
+        listing, slates = (
+            self.index.listing,
+            zip(earlier.answered.slates, earlier.sites, strict=True),
+        )
+        cards = (self._cards.of(slate, listing, site) for slate, site in slates)
         unchanged = all(card and card in earlier.slates for its in cards for card in its)
         return earlier if unchanged else None

@@ -65,7 +65,7 @@ class Routes:
         assert isinstance(visit, Visit)
         now, visit.visit_id = time.time(), visit.visit_id or secrets.token_hex(16)
         if not call.trusted:
-            keyless.admit(visit, sent, self._site_key, now)
+            keyless.admit(visit, sent, self._site_key, call.site, now)
         if call.from_crawler:
             visit.learn = False
             self._monitor.crawled("/v1/slates", 1)
@@ -117,7 +117,7 @@ class Routes:
         if isinstance(event, Article):
             return event, value
         if not call.trusted:
-            keyless.admit(event, sent, self._site_key, time.time())
+            keyless.admit(event, sent, self._site_key, call.site, time.time())
         return event, value if sent.pop("token", None) is None else msgspec.json.encode(sent)
 
     def _of_page(self, event: Event, call: Call) -> tuple[Event, bytes]:

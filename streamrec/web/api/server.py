@@ -106,7 +106,8 @@ class Gate:
         source = self._rates.caller(request.remote or "", hops)
         spend = partial(self._rates.spend, source, now=time.monotonic())
         spend(1)
-        return Call(request, False, spend, source)
+        site = self._access.sites.get(request.headers.get("Origin", ""))
+        return Call(request, False, spend, source, site)
 
     def _unrouted(self, methods: dict[str, Route], method: str, origin: str | None) -> web.Response:
         if not methods:

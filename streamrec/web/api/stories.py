@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from streamrec.bandit import counters, reads
 from streamrec.bandit.snapshot import Snapshot
 from streamrec.catalog.catalog import Catalog, Entry
+from streamrec.settings import UNSUITED
 from streamrec.times import format_time
 
 LISTED = 50
@@ -19,17 +20,19 @@ class Story(Struct):
     article_id: str
     title: str
     section: str | None
+    sites: Annotated[list[str], Meta(description="Empty if it is served on all.")]
     status: str
     published_at: str
     reads: Annotated[int, Meta(description="From anywhere. A read counts half after 3 hours.")]
     click_rate: Annotated[float | None, Meta(description="As in slot 1, over about a day.")]
 
 
-class Stories(Struct):
+class Stories(Struct, omit_defaults=True):
     """The newest of those that match."""
 
     stories: list[Story]
     matches: int
+    warnings: Annotated[list[str], Meta(description="About the whole catalog.")] = []
 
 
 def _plain(text: str) -> str:
@@ -46,15 +49,18 @@ def _plain(text: str) -> str:
 def search(
     catalog: Catalog, snapshot: Snapshot, query: str, status: str | None, now: float
 ) -> Stories:
-    """The articles that have every word in their id, title, section, tags or address."""
+    """The articles that have every word in their id, title, section, tags, sites or address."""
     words, found = _plain(query).split(), []
     for entry in catalog.entries.values():
         if (article := entry.state.article) and status in (None, "", entry.state.status(now)):
             parts = entry.article_id, entry.title, article.section, article.url, *article.tags
+            parts += tuple(article.sites or ())
             text = _plain(" ".join(filter(None, parts))) if words else ""
             if all(word in text for word in words):
                 found.append(entry)
-    return _described(snapshot, found, now)
+    described = _described(snapshot, found, now)
+    described.warnings = [] if catalog.encoder_suits() else [f"{UNSUITED}."]
+    return described
 
 
 def _described(snapshot: Snapshot, found: list[Entry], now: float) -> Stories:
@@ -68,6 +74,7 @@ def _described(snapshot: Snapshot, found: list[Entry], now: float) -> Stories:
                 entry.article_id,
                 entry.title,
                 entry.state.article.section if entry.state.article else None,
+                [*((entry.state.article and entry.state.article.sites) or ())],
                 entry.state.status(now),
                 format_time(entry.state.starts),
                 round(float(read[reads.LAST_3H, place])),

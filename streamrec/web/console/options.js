@@ -12,6 +12,7 @@ const number = (min) => ({ type: "number", min, max: 100 });
 const OPTIONS = {
   mode: ["Stories", (...field) => choice(...field, Object.entries(MODES)), String],
   count: ["Slots", (label, name, value) => input(label, name, value, number(1)), Number],
+  site: ["Site, if the page names none", (label, name, value) => input(label, name, value), String],
   sections: ["Only these sections", listed, labels],
   exclude_sections: ["Never these sections", listed, labels],
   tags: ["Only these tags", listed, labels],

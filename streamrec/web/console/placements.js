@@ -38,6 +38,7 @@ function preview(name, { variants, mode }) {
   const fields = [
     input("As this reader", "user_id", "", { placeholder: "a new reader" }),
     input("On this story’s page", "article_id", "", { placeholder: mode === "related" ? "its id" : "none" }),
+    input("On this site", "site", "", { placeholder: "as in the settings" }),
     input("With this subscription", "entitlements", "", { placeholder: "none" }),
     variants?.length && select("In this variant", "variant", variants.map(({ name }) => [name, name])),
   ];

@@ -45,7 +45,7 @@ const ACTIONS = {
   },
   "Take down": {
     fields: () => [],
-    note: "It will not be recommended anywhere until you put it back, or your CMS publishes it again. Its own page stays up.",
+    note: "It will not be recommended anywhere until you put it back. Its own page stays up.",
     act: async ({ article_id: id, title }) => [await setTakenDown(id, true).then(() => `“${title}” is taken down.`), () => setTakenDown(id, false)],
   },
 };
@@ -78,7 +78,7 @@ function row(story, names) {
   const actions = status === "retracted" ? [putBack(story)]
     : Object.keys(ACTIONS).slice(status === "expired" ? -1 : 0).map((name) => button(name, () => askTo(name, story, names), title));
   return [
-    about(title, STATUSES[status], story.section, when(story.published_at), counted(reads, "recent read"), rate !== null && `click rate ${percent(rate)}`),
+    about(title, STATUSES[status], story.section, story.sites.length && `on ${story.sites.join(", ")}`, when(story.published_at), counted(reads, "recent read"), rate !== null && `click rate ${percent(rate)}`),
     make("div.buttons", button("Why?", () => explain(story, names), title), actions),
   ];
 }
@@ -86,12 +86,13 @@ function row(story, names) {
 export async function stories() {
   const [names, results] = [await placementNames(), make("div")];
   const show = () => fill(results, async () => {
-    const { stories: found, matches } = await get("stories", search);
+    const { stories: found, matches, warnings = [] } = await get("stories", search);
     const none = search.q || search.status ? "No story matches." : "No story has been published yet.";
-    return [matches > found.length && note(`The newest ${found.length} of ${counted(matches, "story", "stories")}.`),
+    return [...warnings.map((text) => make("p.verdict.off", text)),
+      matches > found.length && note(`The newest ${found.length} of ${counted(matches, "story", "stories")}.`),
       list("ul", found, (story) => row(story, names), none)];
   });
-  const fields = [input("Headline, section, tag or id", "q", search.q, { type: "search" }),
+  const fields = [input("Headline, section, site, tag or id", "q", search.q, { type: "search" }),
     select("Status", "status", [["", "Any"], ...Object.entries(STATUSES)], search.status)];
   await show();
   return [make("h1", "Stories"), make("section", form(fields, "Search", (values) => show((search = values))), results)];
