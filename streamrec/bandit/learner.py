@@ -38,7 +38,7 @@ class Learner:
         self.settings = settings
         self.shared, self.reads, self.experiments = stored.shared, stored.reads, stored.experiments
         self.network, self._network_steps = stored.network, stored.network_steps
-        self.counters = stored.counters
+        self.counters, self.trials = stored.counters, stored.trials
         self.models: dict[str, Sums] = {}
         self._traffic = np.frombuffer(self.shared.traffic)[None].copy()
         for model, shared in self.shared.models.items():
@@ -56,11 +56,12 @@ class Learner:
 
     def step(self, outcomes: Iterable[Outcome], now: float) -> list[Record]:
         """Learn, and return the records to publish, with the shared state last."""
-        batch = TrainingBatch(self.shared, self._was_shown, self.settings.reward)
+        batch = TrainingBatch(self.shared, self._was_shown, self.settings.reward, self.trials)
         for outcome in outcomes:
             batch.add(outcome)
             self.experiments.add(outcome)
         self._changes.update(self.experiments.take_records())
+        self._changes.update(self.trials.take_records(now))
         for batches, clicked in ((batch.showings, False), (batch.clicks, True)):
             for model, slots in batches.items():
                 self._learn(model, slots, clicked)

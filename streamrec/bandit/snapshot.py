@@ -17,6 +17,7 @@ from streamrec.bandit.features import COLUMNS, OWN, RIDGE
 from streamrec.bandit.reads import LISTS, READS, ReadCounts
 from streamrec.bandit.rows import by_name
 from streamrec.bandit.shared import HALF_LIFE, SHARED, SharedState, unpack_shared
+from streamrec.bandit.trials import TALLY, TRIAL, Trials
 from streamrec.bandit.visibility import audience_of, visibility
 from streamrec.hashes import Hashed
 from streamrec.state.codec import POSITION, SEPARATOR, migrated, pack, unknown_kind, unpack
@@ -26,7 +27,7 @@ SHARED_KEY, NETWORK_KEY = b"head", b"weights"
 COUNTERS, SUMS = b"c", b"s"
 SUMS_SHAPE = (OWN, OWN + SHARED + 1)
 
-_KINDS = frozenset({COUNTERS, SUMS, EXPERIMENT, READS, *LISTS})
+_KINDS = frozenset({COUNTERS, SUMS, EXPERIMENT, READS, *LISTS, TRIAL, TALLY})
 _NO_SUMS = 0.0, np.zeros(SUMS_SHAPE).tobytes()
 _BYTES = msgspec.msgpack.Decoder(bytes)
 _SUMS = msgspec.msgpack.Decoder(tuple[bytes, float, bytes])
@@ -58,6 +59,7 @@ class Snapshot:
         self.counters = Table(counters.WIDTH)
         self.sums: dict[str, dict[str, tuple[float, bytes]]] = {}  # by model, then article
         self.reads, self.experiments = ReadCounts(), Experiments()
+        self.trials = Trials()
         self.network, self.network_steps = network.new_network(), 0
         self._model = model
         self._pending: dict[bytes, bytes | None] = {}
@@ -95,6 +97,8 @@ class Snapshot:
             self.reads.apply(key, value)
         elif kind == EXPERIMENT:
             self.experiments.apply(key, value)
+        elif kind in (TRIAL, TALLY):
+            self.trials.apply(key, value)
         elif kind == COUNTERS:
             self._take_counters(article_id.decode(), value)
         elif self._model in (None, model.decode()):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from streamrec.bandit.reward import REWARDS
 from streamrec.bandit.rows import current_rows
 from streamrec.bandit.shared import SharedState
+from streamrec.bandit.trials import Trials
 from streamrec.bandit.visibility import audience_of
 from streamrec.state.labels import OTHER, PINNED, POLICIES
 from streamrec.state.outcomes import (
@@ -20,6 +21,7 @@ from streamrec.state.outcomes import (
     Served,
     Shown,
     Slots,
+    Tested,
     VisitRecord,
 )
 
@@ -53,8 +55,13 @@ class TrainingBatch:
     """Keeps the lifetime counts of `shared`. `was_shown` says if a model has an article's sums."""
 
     def __init__(
-        self, shared: SharedState, was_shown: Callable[[str, str], bool], reward: str
+        self,
+        shared: SharedState,
+        was_shown: Callable[[str, str], bool],
+        reward: str,
+        trials: Trials,
     ) -> None:
+        self._trials = trials
         self._shared, self._was_shown, self._reward = shared, was_shown, REWARDS[reward]
         self.showings: dict[str, SlotBatch] = defaultdict(SlotBatch)  # by model
         self.clicks: dict[str, SlotBatch] = defaultdict(SlotBatch)
@@ -79,6 +86,8 @@ class TrainingBatch:
         elif type(outcome) is Read and outcome.counts:
             self._shared.reads += 1
             self.reads.append(outcome)
+        elif type(outcome) is Tested:
+            self._trials.begin(outcome)
         elif type(outcome) is Running:
             self._shared.rankers[outcome.name] = outcome
         elif type(outcome) is Dropped:
@@ -89,6 +98,10 @@ class TrainingBatch:
         if visit.unlearned:
             self._count_unlearned(kind, visit.unlearned, len(slots.article_ids))
             return
+        if slots.headlines and click:  # a pinned story's headline is tested too
+            self._trials.reward(visit, slots, self._reward.earned(click), 1)
+        elif slots.headlines:
+            self._trials.show(visit, slots)
         if PINNED in slots.reasons or visit.capped:
             causes = [_left_out(visit, slots, slot) for slot in range(len(slots.reasons))]
             for cause in filter(None, causes):
@@ -112,6 +125,8 @@ class TrainingBatch:
     def _add_reading_time(self, dwelt: Dwelt) -> None:
         """It teaches if its click did."""
         visit, slots = dwelt.visit, dwelt.slots
+        if slots.headlines and not visit.unlearned and (gain := self._reward.earned(dwelt)):
+            self._trials.reward(visit, slots, gain, 0)
         taught = not visit.unlearned and not _left_out(visit, slots, 0)
         if taught and self._has_showing(slots.model, slots.article_ids[0]):
             self._reward.note(self._shared.reading_times, dwelt)

@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from streamrec.arrays import Array, grown
+from streamrec.catalog.arms import HeadlineEdit, arms_of, titles_hash
 from streamrec.catalog.duplicates import EDITION, StoryIndex, edition_of
 from streamrec.catalog.facets import label_hashes
 from streamrec.catalog.history import Change, History, Placements
@@ -26,9 +27,9 @@ from streamrec.events.text import clean_title, fold_label
 from streamrec.hashes import hash_ids
 from streamrec.state.codec import SEPARATOR, Record, pack, unknown_kind, unpack
 
-REVISION, VECTOR, PIN, HEARTBEAT = b"a", b"v", b"p", b"h"
-# Editors' changes: of a placement, of an article's pins, and of whether it is taken down.
-CHANGE, PIN_CHANGE, TAKEDOWN = b"c", b"q", b"t"
+REVISION, VECTOR, PIN, HEARTBEAT, ARM_VECTORS = b"a", b"v", b"p", b"h", b"w"
+# Editors' changes: of a placement, of an article's pins, take-down and headlines.
+CHANGE, PIN_CHANGE, TAKEDOWN, HEADLINE_CHANGE = b"c", b"q", b"t", b"e"
 # What an index needs of each article. `starts` and `ends` are 0 while it cannot be served.
 _FACTS = np.dtype(
     [
@@ -39,7 +40,10 @@ _FACTS = np.dtype(
         ("vector", np.int64),  # its place in the VectorStore
         ("stamp", np.int64),  # the version at which that vector came; 0 for none
         ("labels", np.int32),  # how many it has
-        *((flag, np.bool_) for flag in ("locked", "repeatable", "dated", "sited", "open_ended")),
+        *(
+            (flag, np.bool_)
+            for flag in ("locked", "repeatable", "dated", "sited", "open_ended", "tested")
+        ),
     ],
     align=True,
 )
@@ -65,6 +69,7 @@ _CHANGES: dict[bytes, msgspec.msgpack.Decoder[Any]] = {
     CHANGE: msgspec.msgpack.Decoder(Change[Placement]),
     PIN_CHANGE: msgspec.msgpack.Decoder(Change[list[Pin]]),
     TAKEDOWN: msgspec.msgpack.Decoder(Change[bool]),
+    HEADLINE_CHANGE: msgspec.msgpack.Decoder(Change[HeadlineEdit]),
 }
 _TIME = msgspec.msgpack.Decoder(float)
 
@@ -91,6 +96,11 @@ def vector_record(article_id: str, model: str, text: int, vector: Array) -> Reco
     return _key(VECTOR, article_id, model), pack(stored)
 
 
+def arm_vectors_record(entry: "Entry", model: str, vectors: Array) -> Record:
+    stored = Vector(titles_hash(entry.state.arms), vectors.astype(np.float16).tobytes())
+    return _key(ARM_VECTORS, entry.article_id, model), pack(stored)
+
+
 def pin_record(pin: Pin) -> Record:
     return _key(PIN, pin.article_id, pin.placement or ""), pack(pin)
 
@@ -112,6 +122,7 @@ class Entry:
     row: int
     revisions: dict[bytes, Revision] = field(default_factory=dict)
     encoded: dict[str, int] = field(default_factory=dict)  # each model's `text_hash` of what it saw
+    arm_vectors: dict[str, Vector] = field(default_factory=dict)  # by model
     state: ArticleState = field(default_factory=ArticleState)
 
     @property
@@ -132,9 +143,11 @@ class Catalog:
         self.pins: dict[bytes, Pin] = {}
         self.placements, self.pin_changes = Placements(), History[list[Pin]]()
         self.takedowns = History[bool]()  # no revision ends one, nor does the article's removal
+        self.headline_edits = History[HeadlineEdit]()
         self.heartbeats: dict[str, float] = {}
         self._suited: dict[str, bool] = {}
         self.unencoded: dict[str, Entry] = {}  # those whose present text this model has not seen
+        self.unencoded_arms: dict[str, Entry] = {}  # the same, for the arms of their tests
         # When the articles that last got their first vector had arrived, for whoever times that.
         self.newcomers = deque[float](maxlen=10_000)
         self.version = 0  # rises with each change that an index could show
@@ -146,7 +159,7 @@ class Catalog:
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         kind = key[:1]
-        if kind not in (REVISION, VECTOR, PIN, HEARTBEAT, *_CHANGES):
+        if kind not in (REVISION, VECTOR, PIN, HEARTBEAT, ARM_VECTORS, *_CHANGES):
             raise unknown_kind("catalog", value)
         article_id, detail = (part.decode() for part in key[1:].split(SEPARATOR))
         if kind == HEARTBEAT:
@@ -157,10 +170,11 @@ class Catalog:
             others: dict[bytes, History[Any]] = {
                 CHANGE: self.placements,
                 PIN_CHANGE: self.pin_changes,
+                HEADLINE_CHANGE: self.headline_edits,
             }
             history = others.get(kind, self.takedowns)
             history.apply(article_id, int(detail), unpack(value, _CHANGES[kind]) if value else None)
-            if kind != TAKEDOWN or article_id not in self.entries:
+            if kind in (CHANGE, PIN_CHANGE) or article_id not in self.entries:
                 return
         # A new article is in no index until its vector comes.
         self.version += kind != REVISION or article_id in self.entries
@@ -172,6 +186,9 @@ class Catalog:
         entry = self.entries.get(article_id) or self._add(article_id)
         if kind == VECTOR:
             self._set_vector(entry, detail, unpack(value, _VECTOR) if value else None)
+        elif kind == ARM_VECTORS:
+            entry.arm_vectors.pop(detail, None)
+            entry.arm_vectors |= {detail: unpack(value, _VECTOR)} if value else {}
         else:
             self._revise(entry, key, value if kind == REVISION else None)
         state = entry.state
@@ -182,7 +199,11 @@ class Catalog:
             self.unencoded[article_id] = entry
         else:
             self.unencoded.pop(article_id, None)
-        if not entry.revisions and not entry.encoded:
+        self.unencoded_arms.pop(article_id, None)
+        stored = entry.arm_vectors.get(self.model)
+        if state.arms[1:] and not (stored and stored.text_hash == titles_hash(state.arms)):
+            self.unencoded_arms[article_id] = entry
+        if not (entry.revisions or entry.encoded or entry.arm_vectors):
             del self.entries[article_id]
             self.facts[entry.row] = 0
             self._free_rows.append(entry.row)
@@ -204,12 +225,17 @@ class Catalog:
             entry.revisions.pop(key, None)
         title, state = entry.title, merge(entry.revisions.values())
         down = entry.article_id in self.takedowns.current
-        entry.state = replace(state, retracted=True) if down else state
+        edit = self.headline_edits.get(entry.article_id)
+        arms = arms_of(state.article, edit) if state.article else ()
+        entry.state = (
+            replace(state, retracted=state.retracted or down, arms=arms) if down or arms else state
+        )
         article, facts = entry.state.article or Article(""), self.facts[entry.row]
         facts["born"], facts["repeatable"] = entry.state.born, article.repeatable
         facts["section"] = hash_ids([article.section])[0] if article.section else 0
         facts["locked"], facts["dated"] = bool(article.entitlement), bool(article.published_at)
         facts["sited"], facts["open_ended"] = bool(article.sites), article.expires_at is None
+        facts["tested"] = bool(arms)
         facts["desk"] = zlib.crc32(repr((article.section, sorted(article.sites or ()))).encode())
         facts["hour"], facts["summary"] = edition_of(entry.state.born, article.summary)
         self.states[entry.row], self.labels[entry.row] = entry.state, label_hashes(article)
@@ -287,6 +313,12 @@ class Catalog:
         ended = self.pin_changes.garbage(now - retention, lambda ps: all(p.until < now for p in ps))
         keys += [change_record(PIN_CHANGE, old)[0] for old in ended]
         keys += [change_record(TAKEDOWN, old)[0] for old in self.takedowns.garbage(now - retention)]
+        outdated = self.headline_edits.garbage(-math.inf) + [
+            change
+            for name in self.headline_edits.current.keys() - self.entries.keys()
+            for change in self.headline_edits.changes(name)
+        ]
+        keys += [change_record(HEADLINE_CHANGE, old)[0] for old in outdated]
         entries = [(death(entry), entry) for entry in self.entries.values()]
         if (excess := len(entries) - limit) > 0:
             entries.sort(key=lambda pair: (min(pair[0], now), pair[1].state.born))
@@ -296,6 +328,7 @@ class Catalog:
                 # Vectors go first, so that no subset of the revisions can be served meanwhile, and
                 # retractions last, so that a crash halfway leaves the article retracted.
                 keys += [_key(VECTOR, entry.article_id, model) for model in entry.encoded]
+                keys += [_key(ARM_VECTORS, entry.article_id, model) for model in entry.arm_vectors]
                 keys += sorted(entry.revisions, key=lambda k: entry.revisions[k].article.status)
                 removed += 1
             else:

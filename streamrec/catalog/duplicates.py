@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.arrays import inlined
-from streamrec.catalog.headlines import forms_of
+from streamrec.catalog.title_forms import forms_of
 from streamrec.events.text import fold_label
 from streamrec.settings import HOUR
 

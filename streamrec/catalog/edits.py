@@ -76,7 +76,7 @@ class Edit(NamedTuple):
     """It takes effect once `records` are written to the catalog."""
 
     records: list[Record]
-    answer: PlacementChange | PinChange | PinInForce | Unpinned | Takedown
+    answer: PlacementChange | PinChange | PinInForce | Unpinned | Takedown | None
 
 
 def placements(catalog: Catalog) -> list[PlacementChange]:

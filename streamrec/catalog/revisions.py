@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from streamrec.catalog.arms import Arm
 from streamrec.events import Article
 
-# These can hold a story back, so each stays until a revision gives it another value.
-HOLDS = ("published_at", "expires_at", "entitlement", "sites")
+# To lose one of these could serve a story wrongly, so each stays until it is given another value.
+HOLDS = ("published_at", "expires_at", "entitlement", "sites", "headlines")
 FREE = "free"  # the entitlement that clears an earlier one
 _KEPT_REVISIONS = 16
 _BLANK = Article("")
@@ -40,6 +41,7 @@ class ArticleState:
     ends: float = -math.inf
     # When each of HOLDS was set. It is here so that `superseded` keeps the revision that set it.
     held_since: dict[str, float] = field(default_factory=dict, hash=False)
+    arms: tuple[Arm, ...] = ()  # the catalog adds these, since editors have a say
 
     def status(self, now: float) -> str:
         if self.retracted:

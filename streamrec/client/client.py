@@ -69,13 +69,14 @@ class Client:
         entitlement: str | None = None,
         repeatable: bool | None = None,
         sites: Collection[str] | Mapping[str, str | None] | None = None,
+        headlines: Sequence[Mapping[str, Id]] | None = None,
     ) -> None:
-        """Publish an article, or revise it. Dates, `entitlement` and `sites` stay if left out."""
+        """Publish or revise. Dates, `entitlement`, `sites` and `headlines` stay if left out."""
         fields = {"article_id": article_id, "title": title, "section": section, "tags": tags}
         times = {"published_at": published_at, "expires_at": expires_at, "updated_at": updated_at}
         shown = {"url": url, "summary": summary, "image_url": image_url, "author": author}
         rules = {"entitlement": entitlement, "repeatable": repeatable, "language": language}
-        lists = {"sites": sites}
+        lists = {"sites": sites, "headlines": headlines}
         self._kafka.send(
             event_record("article-published", **fields, **times, **shown, **rules, **lists)
         )

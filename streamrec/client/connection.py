@@ -171,7 +171,8 @@ class KafkaConnection:
             raise ClientError("the client is closed")
         name = self._topics["recommendations"]
         ends = [TopicPartition(name, n) for n in self.await_topic("recommendations", deadline)]
-        consumer = create(Consumer, self._consumer_config, ClientError)
+        connect = partial(create, Consumer, self._consumer_config, ClientError)
+        consumer = connect()
         try:
             for end in ends:
                 end.offset = _end_of(consumer, end, deadline)
@@ -180,7 +181,9 @@ class KafkaConnection:
             raise ClientError(f"cannot read {name}: {error.args[0].str()}") from None
         with self._lock:
             if not self._listener and not self._closed:
-                listener = Listener(consumer, ends, self._inbox, lambda: self._producer.poll(0))
+                listener = Listener(
+                    consumer, connect, ends, self._inbox, lambda: self._producer.poll(0)
+                )
                 listener.start()
                 self._listener = listener
                 return

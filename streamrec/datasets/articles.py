@@ -20,7 +20,7 @@ from streamrec.events.decoding import BadEvent, decode_strictly
 from streamrec.times import format_time
 
 _FIELDS = Article.__struct_fields__
-_LISTS = "tags", "sites"
+_LISTS = "tags", "sites", "headlines"
 
 
 class Draft(NamedTuple):

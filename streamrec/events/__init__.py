@@ -7,12 +7,13 @@ so that they can share an internal topic; `public_fields` gives the public form,
 from enum import IntEnum
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field, structs
+from msgspec import Meta, Struct, field, structs, to_builtins
 
 from streamrec.times import format_time
 
 TIME_FIELDS = frozenset({"timestamp", "published_at", "expires_at", "updated_at"})
-MODES = ("personal", "related", "most-read", "latest")
+MODES = ("personal", "related", "most-read", "latest", "given")
+ORIGINAL = "original"  # the id of an article's own headline
 # The fields of a visit or a widget that require or exclude a facet of an article.
 FILTERS = (
     *("sections", "tags", "authors", "languages"),
@@ -27,6 +28,14 @@ class Count(IntEnum):
 
 
 _FLAG_DEFAULTS = {"learn": True, "repeatable": False}
+
+
+class Headline(Struct, omit_defaults=True, frozen=True):
+    """An alternative to an article's own. What it leaves out is the article's."""
+
+    id: str
+    title: str | None = None
+    image_url: str | None = None
 
 
 class Article(Struct, omit_defaults=True):
@@ -48,6 +57,7 @@ class Article(Struct, omit_defaults=True):
     repeatable: bool = False
     language: str | None = None  # a BCP 47 tag, in lower case
     sites: dict[str, str | None] | None = None  # each with the story's address there; {} for all
+    headlines: list[Headline] | None = None  # [] ends their test
     unchanged: list[str] | None = None  # the fields that keep the earlier revision's values
 
 
@@ -123,8 +133,8 @@ class Impression(Struct, tag=3, tag_field="_", omit_defaults=True, gc=False):
     timestamp: float | None = None
 
 
-class Item(Struct, gc=False):
-    """One slot of a slate."""
+class Item(Struct, gc=False, omit_defaults=True):
+    """One slot of a slate. The fields for a headline come only where the story has a test."""
 
     article_id: str
     score: Annotated[float, Meta(description="Expected reward plus the bonus.")]
@@ -133,6 +143,10 @@ class Item(Struct, gc=False):
         float, Meta(description="The chance of this article in this slot, given earlier slots.")
     ]
     reason: Annotated[str, Meta(examples=["ranked", "explored", "pinned"])]
+    headline: Annotated[str | None, Meta(description="The id of the one chosen.")] = None
+    headline_propensity: Annotated[float | None, Meta(description="Its chance, when drawn.")] = None
+    headline_title: Annotated[str | None, Meta(description="Unless it is the original.")] = None
+    headline_image_url: str | None = None
 
 
 class Recommendation(Struct, gc=False):
@@ -194,4 +208,6 @@ def public_fields(event: Event | Widget) -> dict[str, Any]:
     }
     if "widgets" in public:
         public["widgets"] = [public_fields(widget) for widget in public["widgets"]]
+    if "headlines" in public:
+        public["headlines"] = to_builtins(public["headlines"])
     return public

@@ -24,7 +24,7 @@ SIZE_LIMITS = dict.fromkeys(INPUT_TYPES, 256 * 1024) | {"article-published": 102
 _FORGIVEN = frozenset(
     {"summary", "image_url", "author", "repeatable", "mode", "widgets", "entitlements"}
     | {"context", "history", "previous_user_id", "learn", "dwell_ms"}
-    | {"language", "languages", "authors", "reports_impressions", "unchanged", "site"}
+    | {"language", "languages", "authors", "reports_impressions", "unchanged", "site", "headlines"}
 )
 # The same goes for other spellings of a name, unless ignoring it could serve a barred article.
 _GUARDS = frozenset(

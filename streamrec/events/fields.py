@@ -12,13 +12,15 @@ from datetime import tzinfo
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from streamrec.events import MODES, Article, Widget, time_fields
+from streamrec.events import MODES, ORIGINAL, Article, Headline, Widget, time_fields
 from streamrec.events.refusals import Unusable, expected
 from streamrec.events.text import clean_summary, clean_title, fold_label
 
 MAX_ID = 256
 MAX_LIST = 10_000
 MAX_AUTHORS = MAX_SITES = 100
+MOST_SLOTS = 100
+MAX_HEADLINES = 7
 MAX_WIDGETS = 20
 MAX_HISTORY = 50
 MAX_CONTEXT = 8
@@ -38,6 +40,7 @@ NO_ID = frozenset(
 ) - {"na", "Na", "Nan", "Nil"}  # people have these names
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "0"), False)
+_WEB_ADDRESS = re.compile(r"https?://\S", re.IGNORECASE)
 _NUMBER = r"^\s*([+-]?[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?)?\s*$"  # or blank
 
 
@@ -195,6 +198,33 @@ def _widget(value: Any, zone: tzinfo) -> Widget:
     return Widget(**found)
 
 
+def _headline(value: Any, zone: tzinfo) -> Headline:
+    if type(value) is not dict:
+        raise expected("an object with an id, and a title or an image_url", value)
+    sent, found = {bare_name(key): each for key, each in value.items()}, {}
+    for name, kind in _HEADLINE.items():
+        try:
+            if (given := sent.get(bare_name(name))) is not None:
+                found[name] = kind.read(given, zone)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    if not found.get("id") or found["id"] == ORIGINAL:
+        raise ValueError(f"id: is required, and {ORIGINAL!r} is the article's own")
+    if not found.get("title") and ("title" in found or not found.get("image_url")):
+        raise ValueError("title: is empty; give one, or leave it out and give an image_url")
+    if (address := found.get("image_url")) and not _WEB_ADDRESS.match(address):
+        raise ValueError("image_url: must begin with http:// or https://")
+    return Headline(**found)
+
+
+def _headlines(value: Any, zone: tzinfo) -> list[Headline]:
+    headlines: list[Headline] = _HEADLINES.read(value, zone)
+    names = [headline.id for headline in headlines]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"the id {repeated[0][:40]!r} is used twice")
+    return headlines
+
+
 def names_in_widgets(sent: dict[str, Any]) -> dict[str, str | None]:
     """Each name that a visit's widgets use, with the field that it spells, if any."""
     given = [value for key, value in sent.items() if bare_name(key) == "widgets"]
@@ -288,7 +318,7 @@ _TEXT = {"type": ["string", "integer"], "description": "A long one is cut."}
 
 ID = Kind(_id, {"type": ["string", "integer"], "maxLength": MAX_ID})
 LABEL = Kind(_label, {"type": ["string", "integer"], "description": "Matched in any letter case."})
-COUNT = _number(1, 100, whole=True)
+COUNT = _number(1, MOST_SLOTS, whole=True)
 IDS = _list(ID)
 LANGUAGE = Kind(_language, {"type": ["string"], "examples": ["de-AT"]})
 _NAMES = _list(Kind(_title, _TEXT), limit=MAX_AUTHORS)
@@ -353,6 +383,20 @@ KINDS = {
     }.items()
     for name in names.split()
 }
+_HEADLINE = {"id": ID, "title": KINDS["title"], "image_url": KINDS["image_url"]}
+_HEADLINES = _list(
+    Kind(
+        _headline,
+        {
+            "type": ["object"],
+            "required": ["id"],
+            "properties": {name: schema_of(kind, name == "id") for name, kind in _HEADLINE.items()},
+        },
+    ),
+    positional=True,
+    limit=MAX_HEADLINES,
+)
+KINDS["headlines"] = Kind(_headlines, _HEADLINES.schema)
 _WIDGET = {
     "type": ["object"],
     "properties": {name: schema_of(KINDS[name], False) for name in Widget.__struct_fields__},

@@ -80,6 +80,8 @@ class Model:
         self.id = _digest(settings, weights)[:8]
         self.dim = settings.dim
         self.history = settings.history
+        # Training moves a pretrained encoder's vectors only a little, so they stay comparable.
+        self.space = f"{settings.encoder or self.id} {self.dim}"
         self._readers = ReaderEncoder(
             weights, settings.heads, settings.residual, settings.article_scale
         )

@@ -21,7 +21,7 @@ def hand_over(table: Readers, event: Handover, time: float) -> list[Arrival]:
     if reader.former_ids or reader.joined_to:
         return []
     table.save(event.user_id, Reader(max(time, reader.active_at), joined_to=event.to))
-    return [Arrival(Merge(event.to, event.user_id, reader.reads()), time)]
+    return [Arrival(Merge(event.to, event.user_id, reader.reads(), reader.headlines), time)]
 
 
 def merge(table: Readers, event: Merge, time: float) -> None:

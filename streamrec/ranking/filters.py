@@ -11,10 +11,11 @@ from streamrec.catalog.duplicates import same_edition
 from streamrec.catalog.facets import ENTITLEMENT, FACETS, SITE
 from streamrec.hashes import ALL_BITS, Postings, find, hash_joined, posted
 from streamrec.ranking.index import Index
-from streamrec.ranking.listing import OLDEST_FILLER
+from streamrec.ranking.listing import OLDEST_FILLER, Listing
 from streamrec.ranking.pairs import Profile
 from streamrec.ranking.request import Plan, Rules, Want, filters_of
 from streamrec.readers.reader import MAX_HISTORY
+from streamrec.state.labels import GIVEN
 from streamrec.times import parse_duration
 
 BARRED, FILLER, LAST_RESORT, ELIGIBLE = range(4)  # an article's tier
@@ -38,6 +39,8 @@ class Pool(NamedTuple):
 
 def pool_for(index: Index, want: Want) -> Pool:
     """Filters come before --pool-size, so they reach every live article."""
+    if want.policy == GIVEN:
+        return _laid_out(index, want)
     pinned = bool(index.listing.pins) and want.placement
     key = want.plan, want.filters, want.entitlements, want.site, pinned
     if (pool := index.pools.get(key)) is None:
@@ -52,6 +55,24 @@ def pool_for(index: Index, want: Want) -> Pool:
     return pool._replace(tiers=_only(pool.allowed, named), centre=centre)
 
 
+def _laid_out(index: Index, want: Want) -> Pool:
+    """Each candidate that this site may serve is pinned to its place. The page has it already."""
+    listing = index.listing
+    named = listing.columns(dict.fromkeys(want.candidates or ()))
+    named = named[named >= 0]
+    named = named[_on_site(listing, want.site)[named]][: want.rules.slots]
+    allowed = np.zeros(len(listing), np.uint8)
+    allowed[named] = ELIGIBLE
+    pins = np.column_stack([named, np.arange(len(named))])
+    return Pool(_only(allowed, named), allowed, np.zeros(0, np.float32), pins)
+
+
+def _on_site(listing: Listing, site: str | None) -> Array:
+    served = ~listing.sited
+    served[listing.labelled(SITE, [site] if site else [])] = True
+    return served
+
+
 def _filtered(index: Index, want: Want) -> Pool:
     listing, options = index.listing, want.plan.options
     passed = ~listing.locked | bool(options.show_locked)
@@ -61,9 +82,7 @@ def _filtered(index: Index, want: Want) -> Pool:
         facet, labelled = _FACET_OF[name], np.zeros(len(listing), bool)
         labelled[listing.labelled(facet, labels)] = True
         passed &= labelled if name == facet.require else ~labelled
-    on_site = ~listing.sited
-    on_site[listing.labelled(SITE, [want.site] if want.site else [])] = True
-    passed &= on_site
+    passed &= _on_site(listing, want.site)
 
     allowed, aged = passed * np.uint8(ELIGIBLE), slice(listing.live, None)
     if len(boosts := _boosts(index, want.plan)):

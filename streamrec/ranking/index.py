@@ -15,6 +15,7 @@ from streamrec.catalog.catalog import Catalog
 from streamrec.catalog.vectors import Vectors
 from streamrec.hashes import Hashed, Postings
 from streamrec.nrms.model import Model
+from streamrec.ranking.headlines import HeadlineTests
 from streamrec.ranking.listing import Listing
 from streamrec.ranking.request import BY_READS, Plans, Rules, Want
 from streamrec.settings import DAY, USUAL_LIFE, Settings
@@ -70,7 +71,9 @@ class Index:
         model: Model,
         settings: Settings,
         now: float,
+        tests: HeadlineTests | None = None,
     ) -> None:
+        self.tests = tests
         self.listing, self.plans, self.model, self.settings = listing, plans, model, settings
         self.second, self.version = int(now), snapshot.shared.version
         self.pools: dict[Any, Any] = {}  # `filters.pool_for` keeps its results here
@@ -119,7 +122,12 @@ class Indexer:
         index, parts = self._index, (self.listing(now), self.plans())
         wanted = *parts, self.snapshot.shared.version, int(now)
         if not index or (index.listing, index.plans, index.version, index.second) != wanted:
-            index = self._index = Index(*parts, self.snapshot, self.model, self.settings, now)
+            tests, listing, trials = index and index.tests, parts[0], self.snapshot.trials
+            if not tests or (tests.listing, tests.version) != (listing, trials.version):
+                tests = HeadlineTests(listing, trials) if len(listing.tested) else None
+            index = self._index = Index(
+                *parts, self.snapshot, self.model, self.settings, now, tests
+            )
         return index
 
     def index_of(

@@ -60,6 +60,7 @@ class Listing:
         facts, vectors = catalog.facts.take(rows), catalog.vectors.rows
         self.vectors, self.hashed = vectors, Hashed.of(facts["hash"].copy())
         self.born, self.locked = facts["born"].copy(), facts["locked"].copy()
+        self.tested = np.flatnonzero(facts["tested"])  # the columns that have a headline test
         self.sited, self.open_ended = facts["sited"].copy(), facts["open_ended"].copy()
         # The columns from `live` on are past the age limit. Fillers may fill a slot all the same.
         self.live, self.fillers, self.longest_age = len(rows), np.zeros(len(rows), bool), 0.0

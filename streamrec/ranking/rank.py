@@ -26,6 +26,7 @@ from streamrec.ranking.scoring import Scores, rough_scores, score
 from streamrec.ranking.selection import fill, shortlist
 from streamrec.ranking.slates import describe, slate_of
 from streamrec.readers.reader import Reader
+from streamrec.state.labels import GIVEN
 from streamrec.state.messages import Slate
 
 SHORTLIST = 32  # how many articles are scored in full at first, or three for each slot
@@ -76,11 +77,14 @@ def rank(
     mixed = any(want.rules.mixed for want in request.wants)
     profile = compare(index, reader, request.on_article, _in_any(pools), mixed, now)
     slates: list[Slate] = []
-    above: list[str] = []
+    above, tests = list[str](), index.tests
     for want, pool in zip(request.wants, pools, strict=True):
-        rules, excluded = index.rules_for(want), facts_of(index, want.exclude + above)
+        barred = want.exclude + above if want.policy != GIVEN else []
+        rules, excluded = index.rules_for(want), facts_of(index, barred)
         described, trace = _choose(index.boxed_scorer, profile, pool, rules, excluded)
-        slates.append(slate_of(index, want, described))
+        # 8. Choose a headline for each story that has a test.
+        chosen = tests.choose(described[0], reader.headlines, request.reader) if tests else None
+        slates.append(slate_of(index, want, described, chosen))
         above += slates[-1].slots.article_ids
         if traces is not None:
             traces.append(Trace(index, profile, want, rules, pool, excluded, *trace))
@@ -136,9 +140,7 @@ def score_candidates(
     """x, and the bandit's scores for articles that another system chose. The index has them all."""
     request, traces = index.plans.request(Visit("", candidates=article_ids), now), list[Trace]()
     request.on_article, [want] = on_article, request.wants
-    want.plan, want.rules = (
-        _UNEDITED,
-        want.rules._replace(scored_by=BY_BANDIT, slots=1, mixed=False),
-    )
+    want.plan = _UNEDITED
+    want.rules = want.rules._replace(scored_by=BY_BANDIT, slots=1, mixed=False)
     rank(index, reader, request, now, traces)
     return traces[0].profile.x, traces[0].score(index.listing.columns(article_ids))

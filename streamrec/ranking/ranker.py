@@ -13,20 +13,22 @@ from streamrec.events import Click, Impression, Recommendation, Visit
 from streamrec.nrms.model import Model
 from streamrec.ranking import accounts
 from streamrec.ranking.attribution import Attribution
+from streamrec.ranking.headlines import unannounced
 from streamrec.ranking.index import Indexer
 from streamrec.ranking.rank import rank
 from streamrec.ranking.request import Request, Want
 from streamrec.ranking.slates import recommendation
-from streamrec.readers.changes import Seen, apply, signs_in
+from streamrec.readers.changes import Assigned, Seen, apply, signs_in
 from streamrec.readers.partition import Readers
 from streamrec.readers.reader import Reader
 from streamrec.readers.slates import OpenSlate, pack_new_slate
 from streamrec.settings import Settings
 from streamrec.state.codec import pack
 from streamrec.state.messages import Answered, Arrival, Erase, Handover, Merge, Progress, Slate
-from streamrec.state.outcomes import Dropped, Served, VisitRecord
+from streamrec.state.outcomes import Dropped, Served, Tested, VisitRecord
 from streamrec.times import format_time
 
+_ANNOUNCE_EVERY, _MOST_ANNOUNCED = 1.0, 100
 _json = msgspec.json.Encoder().encode
 _RECOMMENDATION = msgspec.json.Decoder(Recommendation)
 
@@ -69,6 +71,7 @@ class Ranker:
         self.indexer = Indexer(settings, model, self.catalog, self.snapshot)
         self.partitions: dict[int, Readers] = {}
         self._attribution = Attribution(self.indexer)
+        self._announced_at = -math.inf
 
     def step(self, arrivals: list[tuple[int, Arrival]], now: float) -> Effects:
         """Apply events in order, each with its partition."""
@@ -100,8 +103,20 @@ class Ranker:
                 lost = table.overflowed_at > arrival.time - self.settings.attribution_window
                 attribution.drop(arrival.event, "overload" if lost else "unmatched")
             effects.state[partition], table.changes = table.changes, {}
-        effects.outcomes = attribution.take_outcomes()
+        effects.outcomes = [*map(pack, self._announcements(now)), *attribution.take_outcomes()]
         return effects
+
+    def _announcements(self, now: float) -> list[Tested]:
+        """The learner reads no catalog, so rankers tell it of each test until it has heard."""
+        if 0 <= now - self._announced_at < _ANNOUNCE_EVERY:
+            return []
+        self._announced_at, indexer = now, self.indexer
+        if not self.catalog.facts["tested"].any():
+            return []
+        listing, trials = indexer.listing(now), self.snapshot.trials
+        return unannounced(self.catalog, listing, trials, indexer.model.space, now)[
+            :_MOST_ANNOUNCED
+        ]
 
     def _visit(
         self,
@@ -160,6 +175,8 @@ class Ranker:
             )
             if request.shown and not stale:
                 apply(reader, Seen(slate.hashes), now, settings.reader_cap)
+            if slots.headlines and not stale:
+                apply(reader, Assigned(slots.headlines), now, settings.reader_cap)
         if stored:
             table.save(visit.user_id, reader)
 

@@ -15,10 +15,11 @@ from streamrec.catalog.facets import FACETS
 from streamrec.catalog.history import Change, Placements
 from streamrec.catalog.placements import EVERYWHERE, Boost, Placement, Variant
 from streamrec.events import Count, Visit, Widget
+from streamrec.events.fields import MOST_SLOTS
 from streamrec.readers.partition import visit_key
 from streamrec.settings import Settings
 from streamrec.state import labels
-from streamrec.state.labels import BANDITS, HOLDOUTS, PERSONAL, RELATED
+from streamrec.state.labels import BANDITS, GIVEN, HOLDOUTS, PERSONAL, RELATED
 from streamrec.state.outcomes import Placed
 
 Filters = tuple[tuple[str, tuple[str, ...]], ...]  # each one's field, and its labels
@@ -26,7 +27,7 @@ Filters = tuple[tuple[str, tuple[str, ...]], ...]  # each one's field, and its l
 # What gives each policy its scores. From 0 on these are rows of `Scorer.lists`, where each site's
 # own reads come after BY_READS.
 BY_BANDIT, BY_PAGE, BY_CLICKS, BY_AGE, BY_READS = range(-2, 3)
-SCORED_BY = {labels.POPULAR: BY_CLICKS, labels.LATEST: BY_AGE, RELATED: BY_PAGE}
+SCORED_BY = {labels.POPULAR: BY_CLICKS, labels.LATEST: BY_AGE, GIVEN: BY_AGE, RELATED: BY_PAGE}
 SCORED_BY |= dict.fromkeys((labels.MOST_READ, labels.MOST_READ_HOLDOUT), BY_READS)
 SCORED_BY |= dict.fromkeys(BANDITS.values(), BY_BANDIT)
 
@@ -80,6 +81,7 @@ class Request(Struct, gc=False):
     wants: list[Want]
     on_article: bool
     shown: bool  # its slates count as shown when served; otherwise only as impressions report
+    reader: str  # their id, or the visit's
 
 
 class Plans:
@@ -99,7 +101,9 @@ class Plans:
         wants = [self._want(visit, name, widget, arrival, variant) for name, widget in widgets]
         if (reports := visit.reports_impressions) is None:
             reports = self._settings.learn_from == "impressions"
-        return Request(wants, visit.article_id is not None, not reports)
+        return Request(
+            wants, visit.article_id is not None, not reports, visit.user_id or visit.visit_id
+        )
 
     def _want(
         self, visit: Visit, name: str, widget: Widget, arrival: float, variant: str | None
@@ -115,8 +119,10 @@ class Plans:
             policy = HOLDOUTS[settings.holdout_policy] if held_out else BANDITS[settings.bandit]
         candidates = visit.candidates if widget.candidates is None else widget.candidates
         if visit.candidates is not None and widget.candidates is not None:
-            candidates = list(set(visit.candidates).intersection(widget.candidates))
+            candidates = [*filter(set(visit.candidates).__contains__, widget.candidates)]
         count = options.count or visit.count if visit.count is Count.DEFAULT else visit.count
+        if policy == GIVEN and visit.count is Count.DEFAULT:
+            count = min(max(len(set(candidates or ())), 1), MOST_SLOTS)
         # A list such as the most read is what it says: by default it neither explores nor varies.
         scored_by, cap = SCORED_BY[policy], options.max_per_section
         variety = _given(options.variety, settings.variety * (scored_by == BY_BANDIT))

@@ -12,6 +12,7 @@ from streamrec.bandit.rows import slot_rows
 from streamrec.events import MODES, Item, Recommendation, Visit
 from streamrec.ranking.causes import find_causes
 from streamrec.ranking.filters import multiplied
+from streamrec.ranking.headlines import Chosen
 from streamrec.ranking.index import Index, Scorer
 from streamrec.ranking.pairs import Profile
 from streamrec.ranking.request import BY_CLICKS, Rules, Want
@@ -52,14 +53,16 @@ def describe(
     return columns, numbers, np.concatenate((slots.reasons, causes, *wide)), rivals
 
 
-def slate_of(index: Index, want: Want, described: tuple[Any, ...]) -> Slate:
+def slate_of(index: Index, want: Want, described: tuple[Any, ...], chosen: Chosen | None) -> Slate:
     columns, numbers, joined, rivals = described
     packed, n = joined.tobytes(), len(columns)
     reasons, causes, hashes = packed[:n], packed[n : 2 * n], packed[2 * n : 10 * n]
     chances, rows = packed[10 * n : 14 * n], packed[14 * n :]
     ids = index.listing.ids.take(columns).tolist()
-    items = _json(list(map(Item, ids, *numbers.tolist(), map(REASONS.__getitem__, reasons))))
+    fields = ids, *numbers.tolist(), map(REASONS.__getitem__, reasons)
+    items = _json(list(map(Item, *fields, *(chosen.fields if chosen else ()))))
     slots = outcomes.Slots(index.model.id, want.policy, ids, reasons, chances, rows, COLUMNS)
+    slots.headlines = chosen.assignments if chosen else b""
     return Slate(slots, items, hashes, rivals[0], rivals[1], want.plan.placed, causes)
 
 

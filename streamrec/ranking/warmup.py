@@ -6,7 +6,7 @@ import numpy as np
 
 from streamrec.catalog import edits
 from streamrec.catalog.placements import Boost, Placement
-from streamrec.events import Article, Click, Impression, Visit, Widget
+from streamrec.events import Article, Click, Headline, Impression, Visit, Widget
 from streamrec.nrms.model import Model, load_model
 from streamrec.ranking.explanation import explain_article
 from streamrec.ranking.in_memory import InMemoryService
@@ -18,7 +18,8 @@ def warm_up(settings: Settings, model: Model) -> None:
     """Serve and learn from a few made-up visits, on state that is then thrown away."""
     service, now = InMemoryService(dataclasses.replace(settings, pool_size=9), model), 1e9
     for name in "abcdefgh":
-        service.publish(Article(name, name, "news"), np.full(model.dim, 0.1), now)
+        tested = [Headline("other", name * 2)] if name == "b" else None
+        service.publish(Article(name, name, "news", headlines=tested), np.full(model.dim, 0.1), now)
     catalog, boosted = service.ranker.catalog, Placement(boosts=[Boost(section="news", factor=2)])
     for record in edits.set_placement(catalog, "top", boosted, now).records:
         catalog.apply(*record)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from streamrec.events import Click, Impression, Visit
+from streamrec.readers.assignments import after_assigning
 from streamrec.readers.reader import EARLIER, SESSION_GAP, Reader
 from streamrec.readers.showings import after_showing
 from streamrec.state.codec import SEPARATOR
@@ -19,7 +20,13 @@ class Seen(Struct, gc=False):
     hashes: bytes  # of their ids, packed
 
 
-Change = Visit | Click | Impression | Seen | Merge
+class Assigned(Struct, gc=False):
+    """The reader was given these headlines, and keeps them."""
+
+    assignments: bytes
+
+
+Change = Visit | Click | Impression | Seen | Assigned | Merge
 
 
 def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
@@ -30,7 +37,11 @@ def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
     if isinstance(event, Seen):
         reader.shown = after_showing(reader.shown, event.hashes, int(time)).tobytes()
         return None
+    if isinstance(event, Assigned):
+        reader.headlines = after_assigning(reader.headlines, event.assignments).tobytes()
+        return None
     if isinstance(event, Merge):
+        apply(reader, Assigned(event.headlines), time, cap)
         # The joined reads are the newest, but for the page that the reader is on.
         page = reader.reads()[-1:] if abs(time - reader.read_at) < SESSION_GAP else []
         for article_id in event.history + page:

@@ -37,6 +37,7 @@ class Reader(Struct, array_like=True, gc=False):
     context: bytes = b""  # their last visit's labels and site, for reads that come with none
     former_ids: tuple[str, ...] = ()  # those that they had before signing in
     joined_to: str | None = None  # for such an id: the one that took its history
+    headlines: bytes = b""  # their `assignments`, newest first
     vector: bytes = b""
     vector_stamp: int = 0
     interests: bytes = b""

@@ -11,6 +11,7 @@ import time
 from collections import deque
 from contextlib import closing
 from functools import partial
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -22,6 +23,7 @@ from streamrec.catalog.catalog import (
     Catalog,
     Entry,
     Vector,
+    arm_vectors_record,
     heartbeat_record,
     text_hash,
     vector_record,
@@ -126,7 +128,7 @@ class EncoderWorker(Worker):
                 if reader.poll(0 if active and catalog.unencoded else 0.1) > 1000 or not active:
                     continue
                 now = time.time()
-                records = self._encode(catalog, now)
+                records = self._encode(catalog, now) + self._encode_arms(catalog)
                 encoded = len(records)
                 if now - beat_at >= _HEARTBEAT_EVERY:
                     records.append(
@@ -156,6 +158,15 @@ class EncoderWorker(Worker):
         return [
             vector_record(article.article_id, self.model.id, text_hash(article), vector)
             for article, vector in zip(articles, vectors, strict=True)
+        ]
+
+    def _encode_arms(self, catalog: Catalog) -> list[Record]:
+        entries = islice(catalog.unencoded_arms.values(), _TITLES_AT_ONCE // 8)
+        return [
+            arm_vectors_record(
+                entry, self.model.id, self.titles.encode([arm.title for arm in entry.state.arms])
+            )
+            for entry in entries
         ]
 
     def _tidy(self, producer: Producer, catalog: Catalog, now: float) -> None:

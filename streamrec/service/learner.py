@@ -8,7 +8,6 @@ from collections import Counter
 from typing import Any
 
 from streamrec.bandit.learner import Learner
-from streamrec.bandit.shared import SharedState
 from streamrec.bandit.snapshot import Snapshot
 from streamrec.kafka.follower import Source
 from streamrec.kafka.strays import read_or_skip
@@ -36,6 +35,7 @@ class LearnerWorker(TransactionalWorker):
         metrics.start_at_zero(metrics.IMPRESSIONS, POLICIES)
         metrics.start_at_zero(metrics.CLICKS, POLICIES)
         metrics.start_at_zero(metrics.UNLEARNED, ["impression", "click"], CAUSES)
+        metrics.start_at_zero(metrics.HEADLINE_OUTCOMES, ["impression", "click"])
         metrics.UNLEARNED.labels("visit", "duplicate")
         self._agreement = Agreement(self.settings)
         warm_up(self.settings, load_model(None))
@@ -65,7 +65,7 @@ class LearnerWorker(TransactionalWorker):
     def step(self, messages: list[Any], now: float) -> StepResult:
         if not (learner := self.learner):
             return StepResult()
-        before = _totals(learner.shared)
+        before = _totals(learner)
         outcomes = learner.read(
             (read_or_skip(self.settings, m, unpack_outcomes) or [], m.timestamp()[1] / 1000)
             for m in messages
@@ -75,15 +75,17 @@ class LearnerWorker(TransactionalWorker):
 
         def count() -> None:
             self._agreement.check(learner.shared.rankers, now)
-            for metric, number in (_totals(learner.shared) - before).items():
+            for metric, number in (_totals(learner) - before).items():
                 metric.inc(number)
             metrics.HELD.labels("arm").set(len(learner.counters.row_of))
 
         return StepResult(list(records), count)
 
 
-def _totals(shared: SharedState) -> Counter[Any]:
-    totals: Counter[Any] = Counter()
+def _totals(learner: Learner) -> Counter[Any]:
+    shared, totals = learner.shared, Counter[Any]()
+    for kind, number in learner.trials.counted.items():
+        totals[metrics.HEADLINE_OUTCOMES.labels(kind)] = number
     for policy, (impressions, clicks) in shared.policies.items():
         totals[metrics.IMPRESSIONS.labels(policy)] = impressions
         totals[metrics.CLICKS.labels(policy)] = clicks

@@ -79,11 +79,13 @@ HELD = Gauge("streamrec_held", "What the role holds in memory", ["kind"])
 EVICTED = Counter("streamrec_evicted", "Dropped for their age or for a limit", ["kind", "cause"])
 LIVE_ARTICLES = Gauge("streamrec_live_articles", "Articles that can be served")
 POOL_ARTICLES = Gauge("streamrec_pool_articles", "Live articles inside the pool limit")
+HEADLINE_TESTS = Gauge("streamrec_headline_tests", "Live articles that have a headline test")
 CATALOG_AGE = Gauge("streamrec_catalog_age_seconds", "Since this model's encoder last wrote")
 BANDIT_AGE = Gauge("streamrec_bandit_age_seconds", "Since the learner last wrote")
 
 IMPRESSIONS = Counter("streamrec_impressions", "Shown slots learned from", ["policy"])
 CLICKS = Counter("streamrec_clicks", "Clicks learned from", ["policy"])
+HEADLINE_OUTCOMES = Counter("streamrec_headline_outcomes", "That headline tests counted", ["kind"])
 UNLEARNED = Counter("streamrec_unlearned", "Not learned from, by cause", ["kind", "cause"])
 
 HTTP_REQUESTS = Counter("streamrec_http_requests", "Requests answered", ["route", "status"])
@@ -103,6 +105,7 @@ _ONE_ROLES = {
         PUBLISH_SECONDS,
         LIVE_ARTICLES,
         POOL_ARTICLES,
+        HEADLINE_TESTS,
         CATALOG_AGE,
         BANDIT_AGE,
     ),

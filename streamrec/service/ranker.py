@@ -177,7 +177,8 @@ class RankerWorker(TransactionalWorker):
 
     def _measure(self, now: float) -> None:
         ranker, tables = self.ranker, self.ranker.partitions.values()
-        live = len(ranker.catalog.live_rows(now))
+        live = len(rows := ranker.catalog.live_rows(now))
+        metrics.HEADLINE_TESTS.set(ranker.catalog.facts["tested"][rows].sum())
         pool = min(live, self.settings.pool_size)
         if live > pool and not self._pool_was_full:
             log.warning(

@@ -3,7 +3,7 @@
 from streamrec.events import MODES
 
 # Modes. Each but the first is also the name of the policy that serves it.
-PERSONAL, RELATED, MOST_READ, LATEST = MODES
+PERSONAL, RELATED, MOST_READ, LATEST, GIVEN = MODES
 
 # Policies: what chose a slate.
 HYBRID, DISJOINT = "linucb", "linucb-disjoint"
@@ -11,7 +11,7 @@ POPULAR, MOST_READ_HOLDOUT = "popular", "most-read-holdout"
 OTHER = "other"  # another system, whose showings an impression reported
 BANDITS = {"hybrid": HYBRID, "disjoint": DISJOINT}  # by the value of --bandit
 HOLDOUTS = {POPULAR: POPULAR, MOST_READ: MOST_READ_HOLDOUT}  # by the value of --holdout-policy
-POLICIES = (*BANDITS.values(), *HOLDOUTS.values(), RELATED, MOST_READ, LATEST, OTHER)
+POLICIES = (*BANDITS.values(), *HOLDOUTS.values(), RELATED, MOST_READ, LATEST, GIVEN, OTHER)
 # Policies whose choice for slot 1 is logged, so that `report` can estimate them afterwards.
 RIVALS = ("greedy", POPULAR, "newest", "nrms")
 

@@ -57,6 +57,7 @@ class Merge(Struct, tag=8, tag_field="_"):
     user_id: str
     previous_id: str
     history: list[str]
+    headlines: bytes = b""
 
 
 class Progress(Struct, tag=5, tag_field="_"):

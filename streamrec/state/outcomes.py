@@ -46,6 +46,7 @@ class Slots(Struct, array_like=True, omit_defaults=True, gc=False):
     rows: bytes  # one for each article, as `bandit.rows` lays them out
     columns: bytes  # the `column_names` of the rows' features
     positions: list[int] | None = None  # where they are not 1, 2, ...
+    headlines: bytes = b""  # if any has a test: one of `readers.assignments` for each article
 
     def take(self, indexes: list[int]) -> "Slots":
         """Only the articles at these indexes, in the positions that they have."""
@@ -60,6 +61,7 @@ class Slots(Struct, array_like=True, omit_defaults=True, gc=False):
             reasons=pick(self.reasons),
             propensities=pick(self.propensities),
             rows=pick(self.rows),
+            headlines=pick(self.headlines),
             positions=[self.positions[i] if self.positions else i + 1 for i in indexes],
         )
 
@@ -151,7 +153,38 @@ class Running(Struct, array_like=True, tag=10, gc=False):
     settings: dict[str, str]
 
 
-Outcome = Served | Shown | Clicked | Dwelt | Relabelled | Read | Choice | Erased | Dropped | Running
+class Offered(Struct, array_like=True, frozen=True, gc=False):
+    """An arm of a headline test, as in `catalog.arms`."""
+
+    key: int
+    id: str
+    title: str
+    image_url: str | None
+    vector: bytes  # of its title, in float16; empty until the encoder has reached it
+
+
+class Tested(Struct, array_like=True, tag=11, gc=False):
+    """A story has a test of these arms."""
+
+    article_id: str
+    time: float
+    space: str  # vectors of one space can be compared
+    arms: list[Offered]
+
+
+Outcome = (
+    Served
+    | Shown
+    | Clicked
+    | Dwelt
+    | Relabelled
+    | Read
+    | Choice
+    | Erased
+    | Dropped
+    | Running
+    | Tested
+)
 
 _OUTCOMES = msgspec.msgpack.Decoder(list[Outcome])
 

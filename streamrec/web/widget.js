@@ -1,4 +1,5 @@
 // Fills each <div data-streamrec="MODE"> with a slate, and reports what the reader sees and clicks.
+// Gives each <a data-streamrec-headline="ARTICLE"> the headline that its story's test chooses.
 // docs/pages.md lists the settings and attributes. The file is served as it is, with no build step.
 (() => {
   "use strict";
@@ -11,7 +12,7 @@
   const CLICKS_KEY = "streamrec:clicks";
   const FACETS = ["sections", "tags", "authors", "languages"];
   const FILTERS = [...FACETS, ...FACETS.map((facet) => `exclude-${facet}`), "exclude", "candidates"];
-  const ATTRIBUTES = ["streamrec", "placement", "count", ...FILTERS].map((name) => `data-${name}`);
+  const ATTRIBUTES = ["streamrec", "streamrec-headline", "placement", "count", ...FILTERS].map((name) => `data-${name}`);
   // :where() has no specificity, so any rule of the site's wins.
   const STYLE = `
     :where(.streamrec-list) { list-style: none; margin: 0; padding: 0; display: grid; gap: 1em }
@@ -19,6 +20,11 @@
     :where(.streamrec-image) { flex: none; width: 6em; aspect-ratio: 3 / 2; object-fit: cover }
     :where(.streamrec-title) { overflow-wrap: anywhere }
     :where(.streamrec-more) { margin-top: 1em; font: inherit }`;
+  // A link keeps its place and is not drawn until its headline is known, for a second at most.
+  const WAITING_STYLE = `
+    :where([data-streamrec-headline]:not([data-state])) { animation: streamrec-wait 1s }
+    @keyframes streamrec-wait { from, to { visibility: hidden } }`;
+  const MAX_LINKS = 100; // in one request
 
   const warn = (message) => console.warn(`streamrec: ${message}`);
   const list = (text) => text?.split(",").map((part) => part.trim()).filter(Boolean);
@@ -164,6 +170,7 @@
 
   const unseen = new Map(); // card → {visit, article_id, slot, timer}
   const impressions = new Map(); // visit_id → event; cards that are seen together go in one request
+  const listeners = new WeakMap(); // link → what ends its listeners
 
   const viewport = new IntersectionObserver((changes) => {
     for (const { target, intersectionRatio, intersectionRect: part, boundingClientRect: whole } of changes) {
@@ -236,7 +243,11 @@
       report("clicks", { ...visit, article_id });
       handOver({ article_id, visit_id: visit.visit_id, user_id: visit.user_id });
     }
-    for (const link of links) for (const type of ["click", "auxclick"]) link.addEventListener(type, click);
+    for (const link of links) {
+      listeners.get(link)?.abort(); // a link of the site's may have been in an earlier slate
+      listeners.set(link, new AbortController());
+      for (const type of ["click", "auxclick"]) link.addEventListener(type, click, { signal: listeners.get(link).signal });
+    }
   }
 
   // Reading time. A click's ids wait for its article's page: in memory for a single-page site, and
@@ -359,6 +370,63 @@
     }
   }
 
+  // Links that the site has drawn itself. Only their text and image change, and no box does.
+
+  function keepingHeight(part, change) {
+    let block = part;
+    while (block.parentElement && /^(inline|contents)$/.test(getComputedStyle(block).display)) block = block.parentElement;
+    const height = () => block.getBoundingClientRect().height;
+    const [before, inside, size] = [height(), getComputedStyle(block).height, parseFloat(getComputedStyle(part).fontSize)];
+    change();
+    for (let scale = 0.95; scale > 0.65 && height() > before + 0.5; scale -= 0.05) part.style.fontSize = `${scale * size}px`;
+    if (height() < before - 0.5) block.style.minHeight = inside;
+  }
+
+  function setHeadline(link, { title, image_url: address }, isOriginal) {
+    // The site's own wording of the original stays, as does a kicker or a label beside the title.
+    const texts = document.createTreeWalker(link.querySelector('[data-field="title"]') ?? link, NodeFilter.SHOW_TEXT);
+    let longest = texts.nextNode();
+    while (texts.nextNode()) if (texts.currentNode.data.trim().length > longest.data.trim().length) longest = texts.currentNode;
+    if (longest?.data.trim() && (!isOriginal || link.dataset.headline)) keepingHeight(longest.parentElement, () => (longest.data = title));
+    const image = link.querySelector('img[data-field="image_url"]');
+    if (!image || !webAddress(address) || (isOriginal && !link.dataset.headline) || image.src === webAddress(address)) return;
+    if (image.height) Object.assign(image.style, { aspectRatio: `${image.width} / ${image.height}`, width: `${image.width}px`, maxWidth: "100%", objectFit: "cover" });
+    image.closest("picture")?.querySelectorAll("source").forEach((source) => source.remove());
+    Object.assign(image, { srcset: "", src: webAddress(address) });
+  }
+
+  class LaidOut {
+    waiting = true;
+    mode = "given";
+
+    constructor(links) {
+      this.links = new Map(links.map((link) => [link, link.dataset.streamrecHeadline]));
+      this.root = links[0];
+      this.served = [...new Set(this.links.values())];
+      this.wanted = { mode: "given", candidates: this.served };
+    }
+
+    get unchanged() {
+      return [...this.links].every(([link, id]) => link.isConnected && link.dataset.streamrecHeadline === id);
+    }
+
+    show(slate, who) {
+      this.waiting = false;
+      for (const [link, id] of this.links) {
+        const item = slate?.items.find((each) => each.article_id === id && each.headline);
+        link.dataset.state = item ? "filled" : "fallback";
+        if (!item) continue;
+        setHeadline(link, item, item.headline === "original");
+        link.dataset.headline = item.headline;
+        if (word("learn") !== "false") watch({ card: link, links: [link] }, { ...who, visit_id: slate.visit_id }, id, this.served.indexOf(id) + 1);
+      }
+    }
+
+    restore() {
+      [...this.links.keys()].map(box).forEach(unwatch);
+    }
+  }
+
   // The page. One request is in flight at a time, so that each can leave out what the others got.
 
   const widgets = new Map(); // element → Widget
@@ -380,10 +448,13 @@
     last = who;
     const roots = new Set(document.querySelectorAll("[data-streamrec]"));
     for (const [root, widget] of widgets) {
-      if (!anew && roots.has(root) && JSON.stringify(wanted(root)) === JSON.stringify(widget.wanted)) continue;
+      if (!anew && (widget.unchanged ?? (roots.has(root) && JSON.stringify(wanted(root)) === JSON.stringify(widget.wanted)))) continue;
       widget.restore();
       widgets.delete(root);
     }
+    const known = new Set([...widgets.values()].flatMap((widget) => [...(widget.links?.keys() ?? [])]));
+    const links = [...document.querySelectorAll("[data-streamrec-headline]")].filter((link) => link.dataset.streamrecHeadline && !known.has(link));
+    while (links.length) widgets.set(links[0], new LaidOut(links.splice(0, MAX_LINKS)));
     for (const root of roots) if (!widgets.has(root)) widgets.set(root, new Widget(root));
     return who;
   }
@@ -435,7 +506,9 @@
     consentWaitEnds ??= performance.now() + timeout();
     if (word("consent") === "pending" && performance.now() < consentWaitEnds) return changed();
     if (!widgets.size) return reportRead(who);
-    const batch = [...widgets.values()].filter((widget) => widget.waiting).slice(0, MAX_WIDGETS);
+    const waiting = [...widgets.values()].filter((widget) => widget.waiting);
+    // A request's slots are limited, so it takes one group of links.
+    const batch = waiting.filter((widget) => !widget.links || widget === waiting.find((each) => each.links)).slice(0, MAX_WIDGETS);
     if (asking || !batch.length) return;
     const visit = makeVisit(batch, who);
     page.read = asking = true;
@@ -471,7 +544,8 @@
 
   if (document.adoptedStyleSheets) { // unlike a <style>, it needs no exception in a Content-Security-Policy
     const sheet = new CSSStyleSheet();
-    sheet.replaceSync(STYLE);
+    const painted = performance.getEntriesByType("paint").length; // then to hide a link would be a flicker
+    sheet.replaceSync(painted ? STYLE : STYLE + WAITING_STYLE);
     document.adoptedStyleSheets = [sheet, ...document.adoptedStyleSheets];
   }
   new MutationObserver(changed).observe(document, { subtree: true, childList: true, attributeFilter: ["content", ...ATTRIBUTES] });

@@ -1,6 +1,7 @@
 """An editor's jobs in Chromium, on the real service."""
 
 import os
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -72,7 +73,7 @@ class Editor:
 
 
 def steer_stories(editor):
-    editor.fill("Headline, section, tag or id", "FERRY")
+    editor.fill("Headline, section, site, tag or id", "FERRY")
     editor.press("Search")
     title = STORIES[FERRY][0]
     eventually(lambda: texts(editor.browser, ".title") == [title], 20)
@@ -160,6 +161,47 @@ def run_an_experiment(editor):
     )
 
 
+def run_a_headline_test(editor, site):
+    title, better = STORIES["rates"][0], "Your mortgage is about to cost <more>"
+    editor.press("Stories")
+    editor.fill("Headline, section, site, tag or id", "bank")
+    editor.press("Search")
+    editor.press(f"Headlines: {title}")
+    editor.sees("This story has no test")
+    editor.press("Add")
+    editor.sees("title: is empty", ".error")
+    for text in (better, "Rates: what now?"):
+        editor.fill("Another headline", text)
+        editor.press("Add")
+        editor.sees(text, ".title")
+
+    route, clicks = "/v1/stories/rates/headlines", Counter()
+    for turn in range(6):  # on the topics
+        for answer in site.visits([f"h{turn}-{n}" for n in range(40)], candidates=["rates"]):
+            [item] = answer["items"]
+            if item.get("headline_title") == better or answer["user_id"].endswith("7"):
+                site.click(answer, "rates")
+                clicks[item["headline"]] += 1
+
+    def counted():
+        arms = call(editor.url, route, key="editors").json["headlines"]
+        return +Counter({arm["id"]: arm["clicks"] for arm in arms})
+
+    eventually(lambda: counted() == clicks)
+    editor.sees("more clicks than the original alone")
+    editor.photograph("headlines")
+    call(editor.url, f"{route}/c", method="DELETE", key="editors")  # another editor
+    editor.press(f"Make it the winner: {better}")
+    editor.sees("Someone else has changed this", "#done")
+    editor.sees("No longer shown")
+    editor.press(f"Make it the winner: {better}")
+    editor.sees("as an editor chose")
+    given = {"mode": "given", "candidates": ["rates"]}
+    assert editor.site("/v1/slates", given).json["slates"][0]["items"][0]["title"] == better
+    editor.press("Headline tests")
+    editor.sees("Winner fixed")
+
+
 def look_back(editor):
     editor.press("Past slates")
     editor.fill("With this id", "u0")
@@ -189,10 +231,15 @@ def test_an_editor_steers_stories_runs_an_experiment_and_looks_back(site):
             steer_stories(editor)
             run_an_experiment(editor)
             look_back(editor)
+            run_a_headline_test(editor, site)
 
             phone = {"width": 360, "height": 1200, "deviceScaleFactor": 1, "mobile": True}
             browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-            for view, text in (("stories", "Why?"), ("placements/home%2Ftop", "The last one ran")):
+            for view, text in (
+                ("stories", "Why?"),
+                ("headlines/rates", "Go on testing"),
+                ("placements/home%2Ftop", "The last one ran"),
+            ):
                 browser.get(f"{editor.url}/console/#{view}")
                 editor.sees(text)
                 editor.photograph(f"phone-{view[:7]}")

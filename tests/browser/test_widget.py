@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
+from itertools import islice
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
@@ -44,7 +45,7 @@ class StandIn(ThreadingHTTPServer):
             {
                 "visit_id": f"v{number}:{index}",
                 "mode": widget.get("mode", "personal"),
-                "items": [item for _, item in zip(range(widget["count"]), left, strict=False)],
+                "items": [*islice(left, widget["count"])] if "count" in widget else self.laid_out,
             }
             for index, widget in enumerate(visit["widgets"])
         ]
@@ -358,3 +359,27 @@ def test_without_consent_a_click_is_not_stored_and_only_a_single_page_site_times
     eventually(lambda: len(api.clicks) == 2)
     assert api.clicks[1].pop("dwell_ms") > 0
     assert api.clicks == [{"visit_id": "v1:0", "article_id": "a"}] * 2
+
+
+FRONT = """<h2 style="width: 300px; font: 20px/1.2 monospace">
+<a href="/x" data-streamrec-headline="x"><small>Live</small> <span>Ferry strike ends</span></a></h2>
+<a href="/y" data-streamrec-headline="y">Untested</a><p id="below">Below</p>"""
+
+
+@pytest.mark.parametrize("title", ["<b>Boats</b> sail after 9 days", "Over"])
+def test_a_link_that_the_site_drew_gets_its_headline_as_text_and_nothing_moves(page, api, title):
+    api.laid_out = [{"article_id": "x", "title": title, "headline": "b"}, {"article_id": "y"}]
+    api.answering.clear()
+    page.open(FRONT + ONE, wait=False)
+    browser = page.browser
+    place = "return document.querySelector('#below').getBoundingClientRect().top"
+    before = browser.execute_script(place)
+    api.answering.set()
+    eventually(lambda: texts(browser, "a[data-state]") == [f"Live {title}", "Untested"])
+    assert browser.execute_script(place) == before
+    [visit] = api.visits
+    assert visit["widgets"][0] == {"mode": "given", "candidates": ["x", "y"]}
+    eventually(lambda: ("v1:0", "x", 1) in api.seen())
+    browser.find_element("css selector", "h2 a").click()
+    eventually(lambda: [(c["article_id"], c["visit_id"]) for c in api.clicks] == [("x", "v1:0")])
+    assert not any(seen[1] == "y" for seen in api.seen())

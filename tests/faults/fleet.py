@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.forks import Fork
 
-PATIENCE = 240  # seconds; only a hang should reach it, however busy the machine is
+PATIENCE = 150  # seconds; only a hang should reach it, however busy the machine is
 _ROOT = Path(__file__).parents[2]
 # Taken in turn, since one that has been handed out may not be bound yet.
 _ports = cycle(random.SystemRandom().sample(range(10000, 15000), 5000))

@@ -16,12 +16,12 @@ import random
 import threading
 import time
 from collections import Counter, deque
-from contextlib import closing
 
 from confluent_kafka import Producer, TopicPartition
 
 from streamrec.bandit.snapshot import SHARED_KEY
 from streamrec.catalog.catalog import VECTOR
+from streamrec.kafka import clients
 from streamrec.state.codec import SEPARATOR
 from tests.faults.fleet import PATIENCE, Broken
 from tests.faults.oracle import NO_SUCH_ARTICLE, Rules
@@ -81,7 +81,11 @@ class Load:
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __enter__(self):
-        self._ends = {n: self.logs.ends(n) for n in ("recommendations", "bandit-state", "catalog")}
+        self._next = {
+            (self.logs.prefix + name, number): end
+            for name in ("recommendations", "bandit-state", "catalog")
+            for number, end in self.logs.ends(name).items()
+        }
         self._thread.start()
         return self
 
@@ -116,29 +120,29 @@ class Load:
 
     def _run(self):
         try:
-            with closing(self.logs.consumer()) as consumer:
-                consumer.assign(
-                    [
-                        TopicPartition(self.logs.prefix + name, number, end)
-                        for name, ends in self._ends.items()
-                        for number, end in ends.items()
-                    ]
-                )
+            self._started = time.monotonic()
+            self.heads.sent(SHARED_KEY)
+            while not self._stop.is_set():
+                consumer = self.logs.consumer()
+                consumer.assign([TopicPartition(*place, at) for place, at in self._next.items()])
                 self._drive(consumer)
+                clients.discard(consumer)
         except Exception as error:
             self._failure = error
 
     def _drive(self, consumer):
-        started = time.monotonic()
-        self.heads.sent(SHARED_KEY)
-        while not self._stop.is_set():
-            while self.visits < self.rate * (time.monotonic() - started):
+        """Until it has long been silent: one that sat out a frozen broker may stay so."""
+        heard_at = time.monotonic()
+        while not self._stop.is_set() and time.monotonic() - heard_at < clients.TRUSTED_FOR:
+            while self.visits < self.rate * (time.monotonic() - self._started):
                 self._next_visit()
             while self._late and self._late[0][0] < time.monotonic():
                 self.send("click", self._late.popleft()[1])
             self._producer.poll(0)
             for message in consumer.consume(5000, 0.02):
                 if not message.error():
+                    heard_at = time.monotonic()
+                    self._next[message.topic(), message.partition()] = message.offset() + 1
                     self._observe(message.topic().removeprefix(self.logs.prefix), message)
             for meter in (self.answers, self.heads, self.vectors):
                 meter.update()

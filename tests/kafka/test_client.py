@@ -190,6 +190,15 @@ def test_every_field_of_an_article_and_a_visit_is_sent(kafka, prefix):
         assert {name: getattr(event, name) for name in fields} == fields
 
 
+def test_a_consumer_that_has_gone_silent_is_replaced_and_no_slate_is_lost(client, monkeypatch):
+    monkeypatch.setattr("streamrec.client.replies._TRUSTED_FOR", 1)
+    client.recommend("before")
+    consumer = client._kafka._listener._consumer
+    consumer.pause(consumer.assignment())
+    assert client.recommend("after", timeout=30).user_id == "after"
+    assert not client.recommendations()
+
+
 def test_untaken_slates_are_bounded(kafka, echo):
     with Client(kafka, echo, max_buffered=5) as client:
         ids = [client.visit("u") for _ in range(20)]

@@ -6,9 +6,11 @@ process's memory alone, for an hour.
 """
 
 from collections import OrderedDict
+from itertools import zip_longest
 
 from msgspec import Struct, field
 
+from streamrec.readers.assignments import chosen_keys
 from streamrec.readers.reader import MAX_RECENT
 from streamrec.settings import HOUR
 from streamrec.state.labels import PINNED
@@ -41,11 +43,14 @@ class Allowance(Struct, gc=False):
         """Mark the slots that teach nothing, or the whole slate, which is then in no experiment."""
         self.slates_left -= 1
         slate.over_address_cap, slate.capped = self.slates_left < 0, []
-        for article_id, reason in zip(slate.slots.article_ids, slate.slots.reasons, strict=True):
+        slots = slate.slots
+        for article_id, reason, tested in zip_longest(
+            slots.article_ids, slots.reasons, chosen_keys(slots.headlines)
+        ):
             shown = self.showings.get(key := hash(article_id), 0)
             if not self.slots_left or shown >= MOST_SHOWINGS or key in self.reads:
                 slate.capped.append(article_id)
-            elif reason != PINNED:
+            elif reason != PINNED or tested:
                 self.showings[key], self.slots_left = shown + 1, self.slots_left - 1
 
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from streamrec.web.api import bodies, keyless
 from streamrec.web.api.access import Audience
 from streamrec.web.api.crawlers import is_crawler
+from streamrec.web.api.refusal import Refusal
 
 
 class Call(NamedTuple):
@@ -27,6 +28,13 @@ class Call(NamedTuple):
 
     def query(self, name: str) -> str | None:
         return bodies.read_field(name, self.request.query.get(name), "placement")
+
+    def if_version(self) -> int | None:
+        """The version that the caller saw."""
+        version = self.query("if_version")
+        if version is not None and not (version.isascii() and version.isdigit()):
+            raise Refusal(400, "if_version: expected a whole number")
+        return None if version is None else int(version)
 
     @property
     def from_crawler(self) -> bool:

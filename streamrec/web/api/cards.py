@@ -3,10 +3,13 @@
 import msgspec
 from msgspec import Struct
 
+from streamrec.catalog.arms import Arm
 from streamrec.catalog.facets import authors_of
 from streamrec.catalog.revisions import ArticleState
+from streamrec.events import Article
 from streamrec.ranking.listing import Listing
 from streamrec.ranking.reasons import Reason
+from streamrec.readers.assignments import chosen_keys
 from streamrec.state.messages import Slate
 from streamrec.times import format_time
 
@@ -30,7 +33,7 @@ class Cards:
     """Keeps each article's card as JSON, until the article is revised."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[str, str | None], tuple[ArticleState, bytes]] = {}
+        self._kept: dict[tuple[str, str | None, int], tuple[ArticleState, bytes]] = {}
 
     def added_to(
         self, slate: Slate, listing: Listing, site: str | None, why: list[Reason]
@@ -45,18 +48,23 @@ class Cards:
     def of(self, slate: Slate, listing: Listing, site: str | None) -> list[bytes]:
         """Each card's fields after a comma, and a closing brace. Empty if it is not served."""
         columns = listing.columns(slate.slots.article_ids).tolist()
-        return [self._card(listing.states[at], site) if at >= 0 else b"" for at in columns]
+        keys = chosen_keys(slate.slots.headlines) or [0] * len(columns)
+        return [
+            self._card(listing.states[at], site, key) if at >= 0 else b""
+            for at, key in zip(columns, keys, strict=True)
+        ]
 
-    def _card(self, state: ArticleState, site: str | None) -> bytes:
+    def _card(self, state: ArticleState, site: str | None, arm_key: int) -> bytes:
         article = state.article
         assert article
-        if article.sites and site not in article.sites:
-            return b""
-        key = article.article_id, site if article.sites else None
+        key = article.article_id, site if article.sites else None, arm_key
         if (kept := self._kept.get(key)) and kept[0] is state:
             return kept[1]
-        url = (article.sites or {}).get(site or "") or article.url
-        texts = article.title, url, article.section, article.summary, article.image_url
+        arms: dict[int, Arm | Article] = {arm.key: arm for arm in state.arms} or {0: article}
+        if arm_key not in arms or (article.sites and site not in article.sites):
+            return b""
+        shown, url = arms[arm_key], (article.sites or {}).get(site or "") or article.url
+        texts = shown.title, url, article.section, article.summary, shown.image_url
         byline = ", ".join(authors_of(article)) or None
         card = Card(*texts, byline, format_time(state.starts), article.entitlement)
         if len(self._kept) >= _KEPT:

@@ -92,22 +92,20 @@ class Editing:
         return reply(await self._consult(find))
 
     async def set_placement(self, call: Call) -> web.Response:
-        name, version = call.id_in_path("name"), call.query("if_version")
-        if version is not None and not (version.isascii() and version.isdigit()):
-            raise Refusal(400, "if_version: expected a whole number")
+        name, version = call.id_in_path("name"), call.if_version()
         put = call.request.method == "PUT"
         sent = bodies.read_object(await call.body(4 * MAX_BYTES)) if put else None
 
         def edit(now: float) -> edits.Edit:
             placement = read_placement(sent, name, self._zone) if put else None
-            self._catalog.placements.expect(name, None if version is None else int(version))
+            self._catalog.placements.expect(name, version)
             return edits.set_placement(self._catalog, name, placement, now)
 
-        return await self._apply(edit)
+        return await self.apply(edit)
 
     async def promote(self, call: Call) -> web.Response:
         sent = bodies.read_struct(await call.body(MAX_BYTES), Promotion)
-        return await self._apply(
+        return await self.apply(
             lambda now: edits.promote(self._catalog, sent.placement, sent.variant, now)
         )
 
@@ -116,13 +114,13 @@ class Editing:
 
     async def pin(self, call: Call) -> web.Response:
         article_id, body = call.id_in_path("article_id"), await call.body(MAX_BYTES)
-        return await self._apply(
+        return await self.apply(
             lambda now: edits.pin(self._catalog, bodies.read_pin(article_id, body, now))
         )
 
     async def unpin(self, call: Call) -> web.Response:
         article_id, placement = call.id_in_path("article_id"), call.query("placement")
-        return await self._apply(lambda now: edits.unpin(self._catalog, article_id, placement, now))
+        return await self.apply(lambda now: edits.unpin(self._catalog, article_id, placement, now))
 
     async def changes(self, call: Call) -> web.Response:
         names = call.query("placement"), call.query("article_id")
@@ -142,15 +140,13 @@ class Editing:
             catalog.pin_changes.expect(name, sent.if_version)
             return edits.undo_pins(catalog, name, now, sent.to)
 
-        return await self._apply(edit)
+        return await self.apply(edit)
 
     async def take_down(self, call: Call) -> web.Response:
         """A mistyped id is refused, or the editor would believe that the story was down."""
         if (article_id := call.id_in_path("article_id")) not in self._catalog.entries:
             raise Refusal(404, "article_id: the catalog has no such article to take down")
-        return await self._apply(
-            partial(edits.set_taken_down, self._catalog, article_id, True), 202
-        )
+        return await self.apply(partial(edits.set_taken_down, self._catalog, article_id, True), 202)
 
     async def put_back(self, call: Call) -> web.Response:
         article_id, catalog = call.id_in_path("article_id"), self._catalog
@@ -160,7 +156,7 @@ class Editing:
                 raise Refusal(404, "article_id: the catalog has no such article to put back")
             if not entry.state.retracted:
                 raise Refusal(409, "article_id: is not taken down")
-        answer = await self._apply(partial(edits.set_taken_down, catalog, article_id, False), 202)
+        answer = await self.apply(partial(edits.set_taken_down, catalog, article_id, False), 202)
         if entry and entry.state.retracted and entry.state.article:  # by the CMS as well
             updated_at = max(time.time(), entry.state.updated_at) + 1  # whichever clock is ahead
             article = msgspec.structs.replace(entry.state.article, updated_at=updated_at)
@@ -168,7 +164,7 @@ class Editing:
             await write_or_refuse(self._log, ("article-published", -1), [record])
         return answer
 
-    async def _apply(self, edit: Callable[[float], edits.Edit], status: int = 200) -> web.Response:
+    async def apply(self, edit: Callable[[float], edits.Edit], status: int = 200) -> web.Response:
         async with self._turn:
             try:
                 records, answer = await self._consult(edit)

@@ -5,8 +5,9 @@ import re
 from datetime import UTC
 from typing import Any
 
-from streamrec.events import FILTERS, Click, Impression, Visit
+from streamrec.events import FILTERS, Click, Impression, Visit, Widget
 from streamrec.events.fields import KINDS
+from streamrec.state.labels import GIVEN
 from streamrec.web.api.refusal import Refusal
 
 MAX_BODY = 64 * 1024
@@ -53,11 +54,22 @@ def admit(
     widgets = event.widgets or []
     for widget in widgets:
         _check_lists(widget)
-    if (slots := sum(widget.count or event.count for widget in widgets)) > MAX_SLOTS:
+    if (
+        slots := sum(widget.count or _usual_count(widget, event) for widget in widgets)
+    ) > MAX_SLOTS:
         raise Refusal(413, f"widgets: ask for {slots} slots; with no key the limit is {MAX_SLOTS}")
     # Whoever chooses the articles could have a rival's shown and passed over, again and again.
-    if event.candidates is not None or any(widget.candidates is not None for widget in widgets):
-        event.learn = False
+    # A page that editors laid out teaches nothing but its headlines.
+    for widget in widgets or [Widget()]:
+        named = event.candidates is not None or widget.candidates is not None
+        if named and (widget.mode or event.mode) != GIVEN:
+            event.learn = False
+
+
+def _usual_count(widget: Widget, visit: Visit) -> int:
+    """A slate that is laid out has all its candidates."""
+    named = widget.candidates or visit.candidates or ()
+    return max(visit.count, len(named) * ((widget.mode or visit.mode) == GIVEN))
 
 
 def _check_lists(part: object) -> None:

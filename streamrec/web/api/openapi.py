@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from streamrec.catalog import edits
 from streamrec.catalog.placements import Placement
+from streamrec.evaluation.headline_results import HeadlineTests
 from streamrec.evaluation.past_slates import PastSlate
 from streamrec.evaluation.variants import Result
 from streamrec.events import Recommendation
@@ -20,6 +21,7 @@ from streamrec.web.api import editing
 from streamrec.web.api.access import Audience
 from streamrec.web.api.bodies import MAX_EVENTS, MAX_PIN_SECONDS
 from streamrec.web.api.cards import Card
+from streamrec.web.api.headlines import HeadlineChange
 from streamrec.web.api.stories import Stories
 
 Schema = dict[str, Any]
@@ -105,6 +107,14 @@ _OPERATIONS = {
     "GET /v1/stories/{article_id}": _Row(
         "explain", "Say why it is or is not served.", "Explanation", query="placement user_id"
     ),
+    "GET /v1/headline-tests": _Row("listHeadlineTests", "List the latest.", "HeadlineTests"),
+    "GET /v1/stories/{article_id}/headlines": _Row("getHeadlines", "Its test.", "HeadlineTest"),
+    "PUT /v1/stories/{article_id}/headlines": _Row(
+        "setHeadlines", "Change its test.", "HeadlineTest", "HeadlineChange", "if_version"
+    ),
+    "DELETE /v1/stories/{article_id}/headlines/{headline_id}": _Row(
+        "withdrawHeadline", "Withdraw one.", "HeadlineTest", query="if_version"
+    ),
     "POST /v1/previews": _Row("preview", "Rank, and log nothing.", "Slates", "Visit", "variant"),
     "GET /v1/past-slates": _Row(
         "findSlates", "Explain past slates.", "Past", query="visit_id user_id within"
@@ -117,7 +127,7 @@ _WITH_202 = "Accepted", "Erasure", "Takedown"
 _TYPES = (
     *(Slates, Accepted, Erasure, Error, Card, Reason, Explanation, Past, Stories, Result, Pin),
     *(Placement, editing.Placements, editing.Pins, editing.Changes, edits.Takedown),
-    *(editing.Undo, editing.Promotion, edits.Unpinned),
+    *(editing.Undo, editing.Promotion, edits.Unpinned, HeadlineTests, HeadlineChange),
 )
 _BODIES = {
     "Visit": "page-visit",

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from streamrec.events import Click
-from streamrec.readers.changes import Change, apply
+from streamrec.readers.changes import Assigned, Change, apply
 from streamrec.readers.partition import ERASURE, READER, erasure_key, reader_key
 from streamrec.readers.reader import Reader
 from streamrec.settings import MINUTE
@@ -98,6 +98,7 @@ def _rebase(recent: _Recent, stored: bytes, cap: int) -> None:
     reader.interests = ours.interests
     if reader.active_at < ours.active_at:
         reader.active_at, reader.shown = ours.active_at, ours.shown
+        apply(reader, Assigned(ours.headlines), ours.active_at, cap)
     for article_id, time in list(recent.unstored.items()):
         if reader.has_read(article_id) or reader.joined_to:
             del recent.unstored[article_id]

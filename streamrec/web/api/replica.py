@@ -24,7 +24,7 @@ from streamrec.ranking.index import Indexer
 from streamrec.ranking.rank import rank
 from streamrec.ranking.reasons import reasons_for
 from streamrec.ranking.slates import recommendation
-from streamrec.readers.changes import Seen, apply
+from streamrec.readers.changes import Assigned, Seen, apply
 from streamrec.readers.reader import Reader
 from streamrec.settings import Settings
 from streamrec.state.codec import pack
@@ -111,6 +111,9 @@ class Replica:
             if answer.shown:
                 shown = b"".join([slate.hashes for slate in answer.answered.slates])
                 apply(reader, Seen(shown), now, self.settings.reader_cap)
+            for slate in answer.answered.slates:
+                if slate.slots.headlines:
+                    apply(reader, Assigned(slate.slots.headlines), now, self.settings.reader_cap)
         if address and visit.learn:
             answered, allowance = answer.answered, self._addresses.allowance(address, now)
             page = visit.article_id

@@ -22,6 +22,7 @@ from streamrec.web.api.access import Audience
 from streamrec.web.api.backend import Backend, write_or_refuse
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.editing import Editing
+from streamrec.web.api.headlines import Headlines
 from streamrec.web.api.inquiries import Inquiries
 from streamrec.web.api.queue import Queue
 from streamrec.web.api.refusal import Refusal
@@ -37,7 +38,11 @@ class Routes:
         self, replica: Replica, backend: Backend, partitions: int, site_key: bytes
     ) -> None:
         log, archive, monitor = backend
-        self._for_editors = Editing(replica, log).table() + Inquiries(replica, archive).table()
+        editing, inquiries = Editing(replica, log), Inquiries(replica, archive)
+        # An id may hold a slash, so the longer paths under /v1/stories come first.
+        self._for_editors = (
+            editing.table() + Headlines(replica, editing).table() + inquiries.table()
+        )
         self._replica, self._log, self._monitor = replica, log, monitor
         self._partitions, self._site_key = partitions, site_key
         self._queue = Queue(log, partitions, replica.settings.api_log_timeout)

@@ -1,6 +1,7 @@
 // Signs the editor in, and shows the view that the address names.
 
 import { get, hasKey, setKey } from "./api.js";
+import { headlineTest, headlineTests } from "./headlines.js";
 import { inForce } from "./in-force.js";
 import { fill, form, input, note, section } from "./parts.js";
 import { past } from "./past.js";
@@ -9,7 +10,13 @@ import { stories } from "./stories.js";
 
 const main = document.querySelector("main");
 const signOut = document.querySelector("#sign-out");
-const VIEWS = { stories, placements: (name) => (name ? placement(name) : placements()), "in-force": inForce, past };
+const VIEWS = {
+  stories,
+  headlines: (id) => (id ? headlineTest(id) : headlineTests()),
+  placements: (name) => (name ? placement(name) : placements()),
+  "in-force": inForce,
+  past,
+};
 const refused = (error) => [401, 403].includes(error.status);
 
 function signIn() {

@@ -2,7 +2,7 @@
 
 import { input, select } from "./parts.js";
 
-export const MODES = { personal: "Picked for each reader", related: "Related to the page", "most-read": "Most read", latest: "Latest" };
+export const MODES = { personal: "Picked for each reader", related: "Related to the page", "most-read": "Most read", latest: "Latest", given: "As the page lays them out" };
 export const TARGETS = { section: "Section", tag: "Tag", author: "Author", language: "Language", entitlement: "Subscription" }; // of a boost
 const VARIETIES = [[0, "None"], [0.1, "A little"], [0.2, "Some"], [0.5, "A lot"]];
 const labels = (text) => text.split(",").map((label) => label.trim()).filter(Boolean);

@@ -77,9 +77,10 @@ function row(story, names) {
   const { title, status, reads, click_rate: rate } = story;
   const actions = status === "retracted" ? [putBack(story)]
     : Object.keys(ACTIONS).slice(status === "expired" ? -1 : 0).map((name) => button(name, () => askTo(name, story, names), title));
+  const testable = status === "live" || status === "embargoed";
   return [
     about(title, STATUSES[status], story.section, story.sites.length && `on ${story.sites.join(", ")}`, when(story.published_at), counted(reads, "recent read"), rate !== null && `click rate ${percent(rate)}`),
-    make("div.buttons", button("Why?", () => explain(story, names), title), actions),
+    make("div.buttons", button("Why?", () => explain(story, names), title), testable && button("Headlines", () => (location.hash = path`headlines/${story.article_id}`), title), actions),
   ];
 }
 
