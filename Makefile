@@ -45,7 +45,7 @@ pins: | $(BIN)/pip
 	$(BIN)/python scripts/dependencies.py pin $(ARGS)
 
 schemas: $(DEV)
-	for topic in article-published page-visit click impression recommendations dead-letter; do \
+	for topic in article-published page-visit click impression conversion recommendations dead-letter; do \
 	    $(BIN)/streamrec schema $$topic > streamrec/events/schemas/$$topic.json || exit; \
 	done
 

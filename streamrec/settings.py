@@ -101,6 +101,7 @@ class Connection(Security):
     page_visit_topic: str = _setting("page-visit", "Another name for this topic.")
     click_topic: str = _setting("click", "Another name for this topic.")
     impression_topic: str = _setting("impression", "Another name for this topic.")
+    conversion_topic: str = _setting("conversion", "Another name for this topic.")
     recommendations_topic: str = _setting("recommendations", "Another name for this topic.")
     dead_letter_topic: str = _setting("dead-letter", "Another name for this topic.")
     skip_record: Sequence[str] = _setting(
@@ -195,6 +196,7 @@ class Settings(Connection):
     )
     max_visit_age: float = _duration(MINUTE, "A visit's deadline, unless it says.")
     attribution_window: float = _duration(30 * MINUTE, "How long a slate can earn clicks.")
+    conversion_window: float = _duration(DAY, "How long a click can earn a conversion.")
 
     pool_size: int = _setting(5000, "The newest live articles that a visit chooses from.", low=0)
     article_retention: float = _duration(30 * DAY, "How long a dead article stays in the catalog.")
@@ -226,6 +228,9 @@ class Settings(Connection):
         None, "The editors' key, for the console. Prefer STREAMREC_EDITOR_KEY or a file."
     )
     editor_key_file: Path | None = _setting(None, "A file that holds that key.")
+    editor_header: str | None = _setting(
+        None, "A header in which your sign-in proxy, which adds that key, names the editor."
+    )
     allow_origin: Sequence[str] = _setting(
         (), "A site whose pages may call the API with no key. Repeat it.", repeated="ORIGIN"
     )

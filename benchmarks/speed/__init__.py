@@ -16,7 +16,8 @@ _LIVE = "throughput", "latency", "cost", "freshness", "startup", "soak"
 ON_KAFKA = {name: f"live.{name}" for name in _LIVE}
 ON_KAFKA |= {"archive": "archive.measure", "api": "api.everything", "api-quick": "api.quickly"}
 ON_KAFKA |= {"backup": "recovery.backup", "recovery": "recovery.restarts"}
-ON_REQUEST = "recovery", "soak", "api-quick"
+ON_KAFKA |= {"batch": "mail.batch", "audience": "mail.audience", "desk": "desk.measure"}
+ON_REQUEST = "recovery", "batch", "audience", "desk", "soak", "api-quick"
 
 
 def run(name: str, *arguments: object) -> dict[str, float]:

@@ -67,10 +67,13 @@ class Rig:
     def _run(self, work: Callable, name: str, ending: bytes, *amounts: float) -> np.ndarray:
         return asyncio.run(work(self.ports[name], self._bodies(ending), self._check, *amounts))
 
-    def paced(self, name: str, seconds: float, pace: float = PACE) -> np.ndarray:
+    def paced(
+        self, name: str, seconds: float, pace: float = PACE, settle: bool = True
+    ) -> np.ndarray:
         """Each request's milliseconds."""
         delays = 1000 * self._run(drive, name, b"}", int(seconds * pace), pace)
-        self.stage.settle()
+        if settle:
+            self.stage.settle()
         return delays
 
     def cost(self, name: str, requests: int, ending: bytes = b"}") -> float:

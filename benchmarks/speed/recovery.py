@@ -17,22 +17,22 @@ from benchmarks.speed.stage import Stage, wait_until
 from streamrec.client import Client
 from streamrec.service.runner import ROLES
 
-_MILLION = 10**6
+MILLION = 10**6
 
 
-def _command(stage: Stage, *arguments: object, prefix: str = "") -> tuple[float, float]:
+def command(stage: Stage, *arguments: object, prefix: str = "") -> tuple[float, float]:
     """Its seconds, and the most megabytes that it had resident."""
     where = "--bootstrap-servers", stage.settings.bootstrap_servers
     where += "--topic-prefix", prefix or stage.settings.topic_prefix
     start, most = time.perf_counter(), 0
-    command = [sys.executable, "-m", "streamrec", *map(str, arguments), *where]
-    process = psutil.Popen(command, stdout=sys.stderr)
+    line = [sys.executable, "-m", "streamrec", *map(str, arguments), *where]
+    process = psutil.Popen(line, stdout=sys.stderr)
     while process.poll() is None:
         with suppress(psutil.Error):
             most = max(most, process.memory_info().rss)
         time.sleep(0.05)
     if process.returncode:
-        raise RuntimeError(f"{command} has failed")
+        raise RuntimeError(f"{line} has failed")
     return time.perf_counter() - start, most / 1e6
 
 
@@ -40,17 +40,17 @@ def backup(servers: str, _: Path) -> dict[str, float]:
     """Each is timed from its launch, and so is the ranker that they are held against."""
     result = {}
     with tempfile.TemporaryDirectory() as folder:
-        for count in (_MILLION // 4, _MILLION):
+        for count in (MILLION // 4, MILLION):
             with Stage(servers, readers=count) as stage:
                 stage.seed(ARTICLES)
                 file = Path(folder, "backup")
                 copy = stage.settings.topic_prefix + "copy-"
-                saved = _command(stage, "backup", "--out", file)
-                restored = _command(stage, "restore", file, prefix=copy)
+                saved = command(stage, "backup", "--out", file)
+                restored = command(stage, "restore", file, prefix=copy)
                 result[f"backup MB resident, {count:,} readers"] = saved[1]
                 result[f"restore MB resident, {count:,} readers"] = restored[1]
-                if count == _MILLION:
-                    ranker = _ranker_start(stage)
+                if count == MILLION:
+                    ranker = ranker_start(stage)
                     result |= {"ranker's restore, s": ranker, "file MB": file.stat().st_size / 1e6}
                     result |= {"backup, s": saved[0], "that over the ranker's": saved[0] / ranker}
                     result |= {"restore, s": restored[0], "and that": restored[0] / ranker}
@@ -58,11 +58,11 @@ def backup(servers: str, _: Path) -> dict[str, float]:
     return result
 
 
-def _ranker_start(stage: Stage) -> float:
+def ranker_start(stage: Stage) -> float:
     start = time.perf_counter()
     stage.start("ranker", idle=True)
     seconds = time.perf_counter() - start
-    wait_until(lambda: stage.roles["ranker"].metric('streamrec_held{kind="reader"}') == _MILLION)
+    wait_until(lambda: stage.roles["ranker"].metric('streamrec_held{kind="reader"}') == MILLION)
     return seconds
 
 
@@ -73,7 +73,7 @@ def _serving_meanwhile(stage: Stage, file: Path, pace: int = 200) -> dict[str, f
     rig.paced("api", 20, pace)
     usual, during = [rig.paced("api", 15, pace)], []
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(_command, stage, "backup", "--out", file)
+        running = pool.submit(command, stage, "backup", "--out", file)
         while not running.done():
             during.append(rig.paced("api", 3, pace))
     usual.append(rig.paced("api", 15, pace))
@@ -85,7 +85,7 @@ def _serving_meanwhile(stage: Stage, file: Path, pace: int = 200) -> dict[str, f
 def restarts(servers: str, _: Path, turns: int = 3, slates: int = 300_000) -> dict[str, float]:
     """The longest wait of a visit, when one of two rankers ends and when it is back."""
     waits: dict[str, list[float]] = {}
-    with Stage(servers, readers=_MILLION) as stage:
+    with Stage(servers, readers=MILLION) as stage:
         stage.seed()
         stage.start(*ROLES)
         for _part in range(slates // 50_000):

@@ -112,7 +112,9 @@ class Rig:
         self._outcomes += [record[1] for record in written if record[0] == "outcomes"]
         if self.now - self._learned_at >= self.settings.learn_interval:
             start = time.process_time()
-            outcomes = self.learner.read((unpack_outcomes(v), self.now) for v in self._outcomes)
+            outcomes = self.learner.read(
+                ((unpack_outcomes(v), self.now) for v in self._outcomes), self.now
+            )
             published = self.learner.step(outcomes, self.now)
             middle = time.process_time()
             for record in published:

@@ -11,7 +11,10 @@ import numpy as np
 from benchmarks.speed import load
 from benchmarks.speed.step import Rig
 from benchmarks.speed.turns import ROOT, Sides
-from streamrec.events import Visit
+from streamrec.catalog.headline_edits import set_headlines
+from streamrec.events import Headline, Visit
+from streamrec.events.preferences import read_preferences
+from streamrec.ranking.headlines import unannounced
 from streamrec.state.codec import Record
 from streamrec.web.api.replica import Replica
 from tests.support import release
@@ -81,7 +84,7 @@ def _holds() -> dict[str, float]:
         return take
 
     def serve() -> None:
-        replica.preview(Visit("v", next(readers)), None, False, now)
+        replica.preview(replica.index, Visit("v", next(readers)), None, False, now)
 
     taking(replica.catalog.apply, catalog[: -2 * EVENTS])()
     taking(replica.snapshot.apply, itertools.chain(*learned[:200]))()
@@ -96,6 +99,46 @@ def _holds() -> dict[str, float]:
     return result
 
 
+def _extras() -> dict[str, float]:
+    """A ranker's CPU for a visit with each of these, over none. They take turns."""
+    rigs = {name: Rig(ARTICLES, 2000, batch=125, pace=500) for name in ("", *_EXTRAS)}
+    for name, prepare in _EXTRAS.items():
+        prepare(rigs[name])
+    seconds = {name: list[float]() for name in rigs}
+    for _ in range(60):
+        for name, rig in rigs.items():
+            before = rig.ranker_seconds
+            for _ in range(4):
+                rig.turn()
+            seconds[name].append(rig.ranker_seconds - before)
+    return {name: np.median(np.divide(seconds[name], seconds[""])[30:]) for name in _EXTRAS}
+
+
+def _test_every_story(rig: Rig) -> None:
+    catalog, others = rig.ranker.catalog, [Headline(name, f"Headline {name}") for name in "bcd"]
+    for entry in [entry for entry in catalog.entries.values() if entry.state.ends > rig.now]:
+        for record in set_headlines(catalog, entry.state.article, others, None, rig.now).records:
+            catalog.apply(*record)
+    listing, space = rig.ranker.indexer.listing(rig.now), load.MODEL.space
+    tests = unannounced(catalog, listing, rig.learner.trials, space, rig.now)
+    for record in rig.learner.step(tests, rig.now):
+        rig.ranker.snapshot.apply(*record)
+
+
+def _follow_and_mute(rig: Rig) -> None:
+    chosen = read_preferences(
+        {"follow": {"sections": ["sport"]}, "mute": {"sections": ["politics"]}}
+    )
+    for reader in rig.table.readers.values():
+        reader.preferences = chosen
+
+
+_EXTRAS = {
+    "with a headline test on every story": _test_every_story,
+    "with a follow and a mute": _follow_and_mute,
+}
+
+
 def measure() -> dict[str, float]:
     with Sides(_SIDE) as sides:
         sides.add("release", release.unpack(release.LAST))
@@ -105,4 +148,5 @@ def measure() -> dict[str, float]:
         "µs of CPU to rank one visit": 1e6 * np.median(sides.seconds["now"]),
         "over the last release's": sides.ratio("now", "release"),
         **_holds(),
+        **_extras(),
     }

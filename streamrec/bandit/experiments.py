@@ -11,11 +11,12 @@ import numpy as np
 
 from streamrec.arrays import Array
 from streamrec.state.codec import Record, pack, unpack
-from streamrec.state.outcomes import Clicked, Dwelt, Outcome, Served, Shown
+from streamrec.state.outcomes import Clicked, Converted, Dwelt, Outcome, Served, Shown
 
 EXPERIMENT = b"e"  # begins the keys of their records
 CLUSTERS = 128
-VISITS, SLOTS, CLICKS, SECONDS = range(4)  # the rows of a variant's counts
+VISITS, SLOTS, CLICKS, SECONDS, CONVERSIONS = range(5)  # the rows of a variant's counts
+SHAPE = 5, CLUSTERS
 KEPT = 2  # experiments of one placement: the last one's clicks may still come during the next
 
 _COUNTED = Served, Shown, Clicked, Dwelt
@@ -25,7 +26,7 @@ _NAME, _COUNTS = msgspec.json.Decoder(_Name), msgspec.msgpack.Decoder(bytes)
 
 class Experiments:
     def __init__(self) -> None:
-        self.counts: dict[_Name, Array] = {}  # each (4, CLUSTERS)
+        self.counts: dict[_Name, Array] = {}  # each of SHAPE
         self._changed: dict[_Name, None] = {}
 
     def of(self, placement: str, experiment: int) -> dict[str, Array]:
@@ -35,19 +36,24 @@ class Experiments:
 
     def add(self, outcome: Outcome) -> None:
         """A visit that teaches nothing, such as a crawler's or a stale one, is left out."""
-        if not isinstance(outcome, _COUNTED):
+        if isinstance(outcome, _COUNTED):
+            visit = outcome.visit
+        elif isinstance(outcome, Converted) and outcome.touch:
+            visit = outcome.touch.visit
+        else:
             return
-        visit = outcome.visit
         if not visit.placed or not visit.placed.variant or visit.unlearned:
             return
         name = visit.placement or "", visit.placed.experiment, visit.placed.variant
         if name not in self.counts:
-            self.counts[name] = np.zeros((4, CLUSTERS))
+            self.counts[name] = np.zeros(SHAPE)
         self._changed[name] = None
         reader = visit.user_id or visit.visit_id
         counts = self.counts[name][:, zlib.crc32(reader.encode()) % CLUSTERS]
         if isinstance(outcome, Clicked):
             counts[CLICKS] += 1
+        elif isinstance(outcome, Converted):
+            counts[CONVERSIONS] += outcome.count
         elif isinstance(outcome, Dwelt):
             counts[SECONDS] += (outcome.ms - outcome.before_ms) / 1000
         else:
@@ -80,6 +86,7 @@ class Experiments:
         """Take in a stored record."""
         name = _NAME.decode(key[1:])
         if value:
-            self.counts[name] = np.frombuffer(unpack(value, _COUNTS)).reshape(4, -1).copy()
+            rows = np.frombuffer(unpack(value, _COUNTS)).reshape(-1, CLUSTERS)
+            self.counts[name] = np.pad(rows, [(0, SHAPE[0] - len(rows)), (0, 0)])
         else:
             self.counts.pop(name, None)

@@ -1,6 +1,5 @@
 """The learner's step: folds outcomes into the bandit, and says which stored records changed."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -8,9 +7,10 @@ import numpy as np
 from streamrec.arrays import Array, distinct
 from streamrec.bandit import counters, network, visibility
 from streamrec.bandit.features import LINUCB_AT, NETWORK_AT, OWN, RIDGE
+from streamrec.bandit.ledger import Sheet
 from streamrec.bandit.linucb import Sums
 from streamrec.bandit.rows import ROW_BYTES, current_rows, unpack_rows
-from streamrec.bandit.shared import DELAY_BOUNDS, HALF_LIFE, SHARED, SharedSums
+from streamrec.bandit.shared import HALF_LIFE, SHARED, SharedSums
 from streamrec.bandit.snapshot import (
     NETWORK_KEY,
     SHARED_KEY,
@@ -21,9 +21,9 @@ from streamrec.bandit.snapshot import (
     sums_key,
 )
 from streamrec.bandit.training_batch import SlotBatch, TrainingBatch
-from streamrec.settings import MINUTE, Settings
+from streamrec.settings import MINUTE, Settings, time_zone
 from streamrec.state.codec import Record, pack
-from streamrec.state.outcomes import Choice, Outcome, Served
+from streamrec.state.outcomes import Choice, Clicked, Converted, Outcome, Served
 
 KEPT_MODELS = 3  # a rollback to any of the latest finds its sums
 _GONE_AFTER = 30.0  # a ranker that has been silent for this long
@@ -39,6 +39,7 @@ class Learner:
         self.shared, self.reads, self.experiments = stored.shared, stored.reads, stored.experiments
         self.network, self._network_steps = stored.network, stored.network_steps
         self.counters, self.trials = stored.counters, stored.trials
+        self.goals, self.ledger, self._sheet = stored.goals, stored.ledger, Sheet()
         self.models: dict[str, Sums] = {}
         self._traffic = np.frombuffer(self.shared.traffic)[None].copy()
         for model, shared in self.shared.models.items():
@@ -60,6 +61,13 @@ class Learner:
         for outcome in outcomes:
             batch.add(outcome)
             self.experiments.add(outcome)
+            self._sheet.add(outcome)
+            if isinstance(outcome, Clicked | Converted):
+                self.goals.add(outcome, self.counters)
+        sheet, self._sheet, settings = self._sheet, Sheet(), self.settings
+        self._changes.update(
+            self.goals.take_records(settings.article_retention, settings.max_articles)
+        )
         self._changes.update(self.experiments.take_records())
         self._changes.update(self.trials.take_records(now))
         for batches, clicked in ((batch.showings, False), (batch.clicks, True)):
@@ -74,20 +82,17 @@ class Learner:
             self._changes.update(self.reads.add(batch.reads))
             self._changes.update(self.reads.retire())
         self._retire()
-        return self._publish(now)
+        return self.ledger.write(sheet, now, time_zone(settings.timezone)) + self._publish(now)
 
-    def read(self, records: Iterable[tuple[list[Outcome], float]]) -> Iterator[Outcome]:
+    def read(self, records: Iterable[tuple[list[Outcome], float]], now: float) -> Iterator[Outcome]:
         """The outcomes in these records, each given with when it was written. Counts the delays."""
+        self.shared.behind = 0.0
         for outcomes, written_at in records:
-            self.count_delays(outcomes, written_at)
-            yield from outcomes
-
-    def count_delays(self, outcomes: Iterable[Outcome], written_at: float) -> None:
-        """Note how long visits waited. Their answers were written along with these outcomes."""
-        delays = self.shared.delays
-        for outcome in outcomes:
-            if type(outcome) is Served:
-                delays[bisect_left(DELAY_BOUNDS, written_at - outcome.visit.arrival)] += 1
+            self.shared.behind = max(0.0, now - written_at)
+            for outcome in outcomes:
+                if type(outcome) is Served:  # its answer was written along with it
+                    self._sheet.add_delay(outcome.visit, written_at)
+                yield outcome
 
     def _learn(self, model: str, batch: SlotBatch, clicked: bool) -> None:
         shared, ids, (slot_exposure, x, z) = self.shared, batch.article_ids, unpack_rows(batch.rows)

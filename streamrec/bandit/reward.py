@@ -1,14 +1,16 @@
-"""What each event earns, under each --reward.
+"""What each event earns, under each --reward and a placement's goals.
 
 Reading time comes after its click, may come several times, and may never come. So a click earns an
 average click's worth at once, and each longer time earns the difference: any order of reports adds
 up to the same.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from streamrec.arrays import Array
 from streamrec.state.outcomes import Clicked, Dwelt
 
 MOST_MS = 600_000  # a longer time counts as this everywhere, since a tab may be left open
@@ -68,3 +70,14 @@ REWARDS = {
     "clicks": Reward(bounce=1.0, full_ms=1, chosen_ms=0),
     "attention": Reward(bounce=0.2, full_ms=60_000, chosen_ms=15_000),
 }
+
+
+def click_worth(goals: Iterable[tuple[float, Array]]) -> Array | float:
+    """A click, and the conversions that it is expected to bring.
+
+    Each goal is what a conversion is worth in clicks, and its chance after a click.
+
+    >>> click_worth([(200, 0.01), (10, 0.1)])
+    4.0
+    """
+    return 1 + sum(worth * rate for worth, rate in goals)

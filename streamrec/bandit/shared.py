@@ -16,8 +16,6 @@ from streamrec.state.outcomes import Running
 
 SHARED = len(NAMES)
 HALF_LIFE = 12 * HOUR  # of every sum
-# The upper bounds, in seconds, of all but the last of `delays`. Stored counts depend on them.
-DELAY_BOUNDS = tuple(0.005 * 2 ** (step / 2) for step in range(28))
 
 # The click tracker is taken to be down when this many clicks are overdue, for this long.
 _OVERDUE_CLICKS, _SILENT_FOR = 50, 10 * MINUTE
@@ -36,6 +34,7 @@ class SharedState(Struct):
     features: list[str] = field(default_factory=lambda: list(NAMES))  # the names of z's columns
     version: int = 0
     time: float = 0.0  # when the learner wrote it
+    behind: float = 0.0  # how old the last outcome that it had read was then, in seconds
     models: dict[str, SharedSums] = field(default_factory=dict)
     faded_to: float = 0.0  # in the sums, a showing at this time has the weight 1
     fading_from: float = 0.0  # the same, for an article's sums that give no time
@@ -51,10 +50,9 @@ class SharedState(Struct):
     impressions: int = 0
     clicks: int = 0
     reads: int = 0
+    conversions: list[int] = field(default_factory=lambda: [0, 0])  # all, and those credited
     unlearned: dict[str, dict[str, int]] = field(default_factory=dict)  # by kind, then cause
     policies: dict[str, list[int]] = field(default_factory=dict)  # `impressions` and `clicks`
-    # Visits, by the time from their arrival until their answer was written.
-    delays: list[int] = field(default_factory=lambda: [0] * (len(DELAY_BOUNDS) + 1))
 
     def tracker_is_down(self, now: float) -> bool:
         """A site that has never had a click has no tracker to lose."""

@@ -14,6 +14,8 @@ from streamrec.arrays import Array
 from streamrec.bandit import counters, linucb, network
 from streamrec.bandit.experiments import EXPERIMENT, Experiments
 from streamrec.bandit.features import COLUMNS, OWN, RIDGE
+from streamrec.bandit.goals import GOAL, GoalCounts
+from streamrec.bandit.ledger import LEDGER, Ledger
 from streamrec.bandit.reads import LISTS, READS, ReadCounts
 from streamrec.bandit.rows import by_name
 from streamrec.bandit.shared import HALF_LIFE, SHARED, SharedState, unpack_shared
@@ -27,7 +29,7 @@ SHARED_KEY, NETWORK_KEY = b"head", b"weights"
 COUNTERS, SUMS = b"c", b"s"
 SUMS_SHAPE = (OWN, OWN + SHARED + 1)
 
-_KINDS = frozenset({COUNTERS, SUMS, EXPERIMENT, READS, *LISTS, TRIAL, TALLY})
+_KINDS = frozenset({COUNTERS, SUMS, EXPERIMENT, READS, *LISTS, TRIAL, TALLY, GOAL, LEDGER})
 _NO_SUMS = 0.0, np.zeros(SUMS_SHAPE).tobytes()
 _BYTES = msgspec.msgpack.Decoder(bytes)
 _SUMS = msgspec.msgpack.Decoder(tuple[bytes, float, bytes])
@@ -59,7 +61,7 @@ class Snapshot:
         self.counters = Table(counters.WIDTH)
         self.sums: dict[str, dict[str, tuple[float, bytes]]] = {}  # by model, then article
         self.reads, self.experiments = ReadCounts(), Experiments()
-        self.trials = Trials()
+        self.trials, self.goals, self.ledger = Trials(), GoalCounts(), Ledger()
         self.network, self.network_steps = network.new_network(), 0
         self._model = model
         self._pending: dict[bytes, bytes | None] = {}
@@ -99,6 +101,10 @@ class Snapshot:
             self.experiments.apply(key, value)
         elif kind in (TRIAL, TALLY):
             self.trials.apply(key, value)
+        elif kind == GOAL:
+            self.goals.apply(key, value)
+        elif kind == LEDGER:
+            self.ledger.apply(key, value)
         elif kind == COUNTERS:
             self._take_counters(article_id.decode(), value)
         elif self._model in (None, model.decode()):

@@ -9,10 +9,11 @@ from streamrec.bandit.rows import current_rows
 from streamrec.bandit.shared import SharedState
 from streamrec.bandit.trials import Trials
 from streamrec.bandit.visibility import audience_of
-from streamrec.state.labels import OTHER, PINNED, POLICIES
+from streamrec.state.labels import MAIL, OTHER, PINNED, POLICIES
 from streamrec.state.outcomes import (
     Choice,
     Clicked,
+    Converted,
     Dropped,
     Dwelt,
     Outcome,
@@ -77,7 +78,7 @@ class TrainingBatch:
         elif type(outcome) is Shown:
             self._add_slots(outcome.visit, outcome.slots)
         elif type(outcome) is Clicked:
-            self.last_click = max(self.last_click, outcome.time)
+            self.last_click = max(self.last_click, outcome.time * (not outcome.visit.mail))
             self._add_slots(outcome.visit, outcome.slots, outcome)
         elif type(outcome) is Dwelt:
             self._add_reading_time(outcome)
@@ -86,6 +87,9 @@ class TrainingBatch:
         elif type(outcome) is Read and outcome.counts:
             self._shared.reads += 1
             self.reads.append(outcome)
+        elif type(outcome) is Converted:
+            self._shared.conversions[0] += outcome.count
+            self._shared.conversions[1] += outcome.count * bool(outcome.touch)
         elif type(outcome) is Tested:
             self._trials.begin(outcome)
         elif type(outcome) is Running:
@@ -95,8 +99,12 @@ class TrainingBatch:
 
     def _add_slots(self, visit: VisitRecord, slots: Slots, click: Clicked | None = None) -> None:
         kind = "click" if click else "impression"
-        if visit.unlearned:
-            self._count_unlearned(kind, visit.unlearned, len(slots.article_ids))
+        if click and visit.mail and not visit.unlearned:  # it teaches as a read
+            self._shared.clicks += 1
+            self._count_policy(MAIL, True, 1)
+            return
+        if not visit.teaches:
+            self._count_unlearned(kind, visit.unlearned or MAIL, len(slots.article_ids))
             return
         if slots.headlines and click:  # a pinned story's headline is tested too
             self._trials.reward(visit, slots, self._reward.earned(click), 1)
@@ -120,14 +128,14 @@ class TrainingBatch:
         else:
             self.showings[slots.model].add(visit, slots, 0)
             self._shared.impressions += len(slots.article_ids)
-        self._count_policy(slots, bool(click))
+        self._count_policy(slots.policy, bool(click), len(slots.article_ids))
 
     def _add_reading_time(self, dwelt: Dwelt) -> None:
         """It teaches if its click did."""
         visit, slots = dwelt.visit, dwelt.slots
-        if slots.headlines and not visit.unlearned and (gain := self._reward.earned(dwelt)):
+        if slots.headlines and visit.teaches and (gain := self._reward.earned(dwelt)):
             self._trials.reward(visit, slots, gain, 0)
-        taught = not visit.unlearned and not _left_out(visit, slots, 0)
+        taught = visit.teaches and not _left_out(visit, slots, 0)
         if taught and self._has_showing(slots.model, slots.article_ids[0]):
             self._reward.note(self._shared.reading_times, dwelt)
             if gain := self._reward.earned(dwelt):
@@ -137,13 +145,13 @@ class TrainingBatch:
         waiting = model in self.showings and article_id in self.showings[model].articles
         return waiting or self._was_shown(model, article_id)
 
-    def _count_policy(self, slots: Slots, clicked: bool) -> None:
+    def _count_policy(self, policy: str, clicked: bool, count: int) -> None:
         policies = self._shared.policies
-        if (policy := slots.policy) not in policies:
+        if policy not in policies:
             full = len(policies.keys() - POLICIES) >= MOST_REPORTED_POLICIES
             policy = OTHER if full and policy not in POLICIES else policy
             policies.setdefault(policy, [0, 0])
-        policies[policy][clicked] += len(slots.article_ids)
+        policies[policy][clicked] += count
 
     def _count_unlearned(self, kind: str, cause: str, count: int) -> None:
         causes = self._shared.unlearned.setdefault(kind, {})

@@ -5,6 +5,7 @@ vector, each pin and each change of a placement has a key of its own, and the re
 result in any order.
 """
 
+import itertools
 import math
 import zlib
 from collections import deque
@@ -30,6 +31,7 @@ from streamrec.state.codec import SEPARATOR, Record, pack, unknown_kind, unpack
 REVISION, VECTOR, PIN, HEARTBEAT, ARM_VECTORS = b"a", b"v", b"p", b"h", b"w"
 # Editors' changes: of a placement, of an article's pins, take-down and headlines.
 CHANGE, PIN_CHANGE, TAKEDOWN, HEADLINE_CHANGE = b"c", b"q", b"t", b"e"
+EDITOR_KEY = b"k"  # kept as those are
 # What an index needs of each article. `starts` and `ends` are 0 while it cannot be served.
 _FACTS = np.dtype(
     [
@@ -39,6 +41,7 @@ _FACTS = np.dtype(
         *EDITION,
         ("vector", np.int64),  # its place in the VectorStore
         ("stamp", np.int64),  # the version at which that vector came; 0 for none
+        ("revised", np.int64),  # it rises when its text may have changed
         ("labels", np.int32),  # how many it has
         *(
             (flag, np.bool_)
@@ -70,6 +73,7 @@ _CHANGES: dict[bytes, msgspec.msgpack.Decoder[Any]] = {
     PIN_CHANGE: msgspec.msgpack.Decoder(Change[list[Pin]]),
     TAKEDOWN: msgspec.msgpack.Decoder(Change[bool]),
     HEADLINE_CHANGE: msgspec.msgpack.Decoder(Change[HeadlineEdit]),
+    EDITOR_KEY: msgspec.msgpack.Decoder(Change[bytes]),
 }
 _TIME = msgspec.msgpack.Decoder(float)
 
@@ -94,6 +98,14 @@ def vector_record(article_id: str, model: str, text: int, vector: Array) -> Reco
     """`text` is the `text_hash` of what was encoded."""
     stored = Vector(text, vector.astype(np.float16).tobytes())
     return _key(VECTOR, article_id, model), pack(stored)
+
+
+def vector_size(records: dict[bytes, bytes | None], model: str) -> int:
+    """Of this model's vectors among the catalog's records, or 0."""
+    for key, value in records.items():
+        if value and key[:1] == VECTOR and key.endswith(SEPARATOR + model.encode()):
+            return len(unpack(value, _VECTOR).values) // 2
+    return 0
 
 
 def arm_vectors_record(entry: "Entry", model: str, vectors: Array) -> Record:
@@ -144,6 +156,14 @@ class Catalog:
         self.placements, self.pin_changes = Placements(), History[list[Pin]]()
         self.takedowns = History[bool]()  # no revision ends one, nor does the article's removal
         self.headline_edits = History[HeadlineEdit]()
+        self.editor_keys = History[bytes]()  # by the editor's name: a hash of their key
+        self.histories: dict[bytes, History[Any]] = {
+            CHANGE: self.placements,
+            PIN_CHANGE: self.pin_changes,
+            TAKEDOWN: self.takedowns,
+            HEADLINE_CHANGE: self.headline_edits,
+            EDITOR_KEY: self.editor_keys,
+        }
         self.heartbeats: dict[str, float] = {}
         self._suited: dict[str, bool] = {}
         self.unencoded: dict[str, Entry] = {}  # those whose present text this model has not seen
@@ -155,7 +175,7 @@ class Catalog:
         self.facts = np.zeros(1, _FACTS)
         self.ids, self.states, self.labels = (np.zeros(1, object) for _ in range(3))
         self.vectors, self.duplicates = VectorStore(dim), StoryIndex()
-        self._free_rows: list[int] = []
+        self._free_rows, self._revisions = list[int](), itertools.count(1)
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         kind = key[:1]
@@ -167,14 +187,9 @@ class Catalog:
             self._suited[detail] = not article_id
             return
         if kind in _CHANGES:
-            others: dict[bytes, History[Any]] = {
-                CHANGE: self.placements,
-                PIN_CHANGE: self.pin_changes,
-                HEADLINE_CHANGE: self.headline_edits,
-            }
-            history = others.get(kind, self.takedowns)
+            history = self.histories[kind]
             history.apply(article_id, int(detail), unpack(value, _CHANGES[kind]) if value else None)
-            if kind in (CHANGE, PIN_CHANGE) or article_id not in self.entries:
+            if kind not in (TAKEDOWN, HEADLINE_CHANGE) or article_id not in self.entries:
                 return
         # A new article is in no index until its vector comes.
         self.version += kind != REVISION or article_id in self.entries
@@ -235,7 +250,7 @@ class Catalog:
         facts["section"] = hash_ids([article.section])[0] if article.section else 0
         facts["locked"], facts["dated"] = bool(article.entitlement), bool(article.published_at)
         facts["sited"], facts["open_ended"] = bool(article.sites), article.expires_at is None
-        facts["tested"] = bool(arms)
+        facts["tested"], facts["revised"] = bool(arms), next(self._revisions)
         facts["desk"] = zlib.crc32(repr((article.section, sorted(article.sites or ()))).encode())
         facts["hour"], facts["summary"] = edition_of(entry.state.born, article.summary)
         self.states[entry.row], self.labels[entry.row] = entry.state, label_hashes(article)

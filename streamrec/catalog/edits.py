@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from streamrec.catalog.catalog import (
     CHANGE,
@@ -14,7 +14,7 @@ from streamrec.catalog.catalog import (
     pin_record,
 )
 from streamrec.catalog.history import Change, Conflict
-from streamrec.catalog.placements import BadPlacement, Placement, public
+from streamrec.catalog.placements import EVERYWHERE, BadPlacement, Placement, public
 from streamrec.state.codec import Record
 from streamrec.times import format_time
 
@@ -23,13 +23,18 @@ MAX_PLACEMENTS = 1000
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
-class PlacementChange(Struct):
+Warnings = Annotated[list[str], Meta(description="Why it has no effect, or less than it seems.")]
+
+
+class PlacementChange(Struct, omit_defaults=True):
     name: str
     version: int
     changed_at: Time
     action: Annotated[str, Meta(examples=["set", "delete", "undo", "promote"])]
     placement: dict[str, Any] | None
     can_undo: bool
+    warnings: Warnings = []
+    boost_warnings: Annotated[list[str | None], Meta(description="One for each boost.")] = []
 
 
 class PinnedSlot(Struct):
@@ -47,22 +52,28 @@ class PinChange(Struct):
     can_undo: bool
 
 
-class PinInForce(Struct):
+class PinInForce(Struct, omit_defaults=True):
     article_id: str
     slot: int
     placement: str | None
     until: Time
     status: Annotated[str, Meta(description="The article's. A pin works only while it is live.")]
+    version: Annotated[int, Meta(description="Of the article's pins.")]
+    title: str | None = None
+    warnings: Warnings = []
 
 
 class Unpinned(Struct):
     article_id: str
     removed: int
+    version: int
 
 
-class Takedown(Struct):
+class Takedown(Struct, omit_defaults=True):
     article_id: str
     status: Annotated[str, Meta(examples=["retracted", "published"])]
+    version: int
+    warnings: Warnings = []
 
 
 class TakedownChange(Struct):
@@ -73,10 +84,20 @@ class TakedownChange(Struct):
 
 
 class Edit(NamedTuple):
-    """It takes effect once `records` are written to the catalog."""
+    """It takes effect once its `records` are written to the catalog."""
 
-    records: list[Record]
-    answer: PlacementChange | PinChange | PinInForce | Unpinned | Takedown | None
+    kind: bytes  # of its changes
+    changes: list[Change[Any]]  # none, if things are as it wants them already
+    answer: PlacementChange | PinChange | PinInForce | Unpinned | Takedown | None = None
+    pins: tuple[Record, ...] = ()
+
+    @property
+    def records(self) -> list[Record]:
+        return [*self.pins, *(change_record(self.kind, change) for change in self.changes)]
+
+    def by(self, editor: str | None) -> "Edit":
+        signed = [structs.replace(change, editor=editor) for change in self.changes[-1:]]
+        return self._replace(changes=self.changes[:-1] + signed)
 
 
 def placements(catalog: Catalog) -> list[PlacementChange]:
@@ -86,7 +107,9 @@ def placements(catalog: Catalog) -> list[PlacementChange]:
 def pins(catalog: Catalog, now: float) -> list[PinInForce]:
     held = [pin for pin in catalog.pins.values() if pin.until > now]
     held.sort(key=lambda pin: (pin.placement or "", pin.slot, -pin.made_at))
-    return [_describe_pin(catalog, pin, now) for pin in held]
+    return [
+        _describe_pin(catalog, pin, catalog.pin_changes.latest(pin.article_id), now) for pin in held
+    ]
 
 
 def changes(
@@ -112,7 +135,7 @@ def set_placement(
     """None deletes it. What changes nothing is not written, so sending it again is safe."""
     history = catalog.placements
     if (last := history.latest(name)).value == placement:
-        return Edit([], describe_placement(catalog, last))
+        return Edit(CHANGE, [], describe_placement(catalog, last))
     action = "delete" if placement is None else action
     return _placement_edit(catalog, history.change(last, action, placement, now))
 
@@ -135,30 +158,53 @@ def undo_placement(catalog: Catalog, name: str, now: float, to: int | None = Non
 def pin(catalog: Catalog, new: Pin) -> Edit:
     held = _pins_of(catalog, new.article_id, new.made_at)
     after = [*(other for other in held if other.placement != new.placement), new]
-    records = _pin_records(catalog, new.article_id, "pin", after, new.made_at)
-    return Edit(records, _describe_pin(catalog, new, new.made_at))
+    edit = set_pins(catalog, new.article_id, "pin", after, new.made_at)
+    return edit._replace(answer=_describe_pin(catalog, new, edit.changes[-1], new.made_at))
 
 
 def unpin(catalog: Catalog, article_id: str, placement: str | None, now: float) -> Edit:
-    """Remove the article's pin for one placement, or all of them."""
+    """Remove the article's pin for one placement, or the one for EVERYWHERE, or with None all."""
     held = _pins_of(catalog, article_id, now)
-    after = [other for other in held if placement not in (None, other.placement)]
-    records = _pin_records(catalog, article_id, "unpin", after, now) if after != held else []
-    return Edit(records, Unpinned(article_id, len(held) - len(after)))
+    after = [other for other in held if placement not in (None, other.placement or EVERYWHERE)]
+    edit = (
+        set_pins(catalog, article_id, "unpin", after, now)
+        if after != held
+        else Edit(PIN_CHANGE, [])
+    )
+    last = [catalog.pin_changes.latest(article_id), *edit.changes][-1]
+    return edit._replace(answer=Unpinned(article_id, len(held) - len(after), last.version))
 
 
 def undo_pins(catalog: Catalog, article_id: str, now: float, to: int | None = None) -> Edit:
     """A pin that comes back has the end that it had."""
-    change = catalog.pin_changes.undo(article_id, now, to)
-    return Edit(_carry_out(catalog, change), _describe_pins(catalog, change))
+    return _pins_edit(catalog, [catalog.pin_changes.undo(article_id, now, to)])
+
+
+def set_pins(catalog: Catalog, article_id: str, action: str, pins: list[Pin], now: float) -> Edit:
+    history, held, changes = catalog.pin_changes, _pins_of(catalog, article_id, now), []
+    last = history.latest(article_id)
+    if any(pin not in (last.value or ()) for pin in held):  # an earlier release kept no history
+        changes.append(last := history.change(last, "pin", held, held[-1].made_at))
+    return _pins_edit(catalog, [*changes, history.change(last, action, pins or None, now)])
 
 
 def set_taken_down(catalog: Catalog, article_id: str, down: bool, now: float) -> Edit:
-    history, answer = catalog.takedowns, Takedown(article_id, "retracted" if down else "published")
-    if bool((last := history.latest(article_id)).value) == down:
-        return Edit([], answer)
-    change = history.change(last, "take-down" if down else "put-back", down or None, now)
-    return Edit([change_record(TAKEDOWN, change)], answer)
+    history, changes = catalog.takedowns, []
+    if bool((last := history.latest(article_id)).value) != down:
+        changes.append(
+            last := history.change(last, "take-down" if down else "put-back", down or None, now)
+        )
+    answer = Takedown(article_id, "retracted" if down else "published", last.version)
+    return Edit(TAKEDOWN, changes, answer)
+
+
+def withdrawal(catalog: Catalog, edit: Edit) -> list[Record]:
+    """The records that remove an edit which another has overtaken, as if it had never been made."""
+    records: list[Record] = [(change_record(edit.kind, each)[0], None) for each in edit.changes]
+    if edit.kind != PIN_CHANGE:
+        return records
+    others = [c for c in catalog.pin_changes.changes(edit.changes[0].name) if c not in edit.changes]
+    return [*_pins_edit(catalog, others[-1:]).pins, *records]
 
 
 def describe_placement(catalog: Catalog, change: Change[Placement]) -> PlacementChange:
@@ -176,7 +222,7 @@ def _placement_edit(catalog: Catalog, change: Change[Placement]) -> Edit:
     current = catalog.placements.current
     if change.value and change.name not in current and len(current) >= MAX_PLACEMENTS:
         raise Conflict(f"placement: there are {MAX_PLACEMENTS:,} already; delete one first")
-    return Edit([change_record(CHANGE, change)], describe_placement(catalog, change))
+    return Edit(CHANGE, [change], describe_placement(catalog, change))
 
 
 def _pins_of(catalog: Catalog, article_id: str, now: float) -> list[Pin]:
@@ -184,29 +230,19 @@ def _pins_of(catalog: Catalog, article_id: str, now: float) -> list[Pin]:
     return sorted(held, key=lambda pin: pin.made_at)
 
 
-def _pin_records(
-    catalog: Catalog, article_id: str, action: str, after: list[Pin], now: float
-) -> list[Record]:
-    history, held, records = catalog.pin_changes, _pins_of(catalog, article_id, now), []
-    last = history.latest(article_id)
-    if any(pin not in (last.value or ()) for pin in held):  # an earlier release kept no history
-        last = history.change(last, "pin", held, held[-1].made_at)
-        records.append(change_record(PIN_CHANGE, last))
-    return records + _carry_out(catalog, history.change(last, action, after or None, now))
-
-
-def _carry_out(catalog: Catalog, change: Change[list[Pin]]) -> list[Record]:
-    """The change's own record, and those that leave its article with just its pins."""
+def _pins_edit(catalog: Catalog, changes: list[Change[list[Pin]]]) -> Edit:
+    """With the records that leave the article with just the last change's pins."""
     records: dict[bytes, bytes | None]
-    records = {key: None for key, pin in catalog.pins.items() if pin.article_id == change.name}
-    records.update(map(pin_record, change.value or ()))
-    return [change_record(PIN_CHANGE, change), *records.items()]
+    last = changes[-1]
+    records = {key: None for key, pin in catalog.pins.items() if pin.article_id == last.name}
+    records.update(map(pin_record, last.value or ()))
+    return Edit(PIN_CHANGE, changes, _describe_pins(catalog, last), tuple(records.items()))
 
 
-def _describe_pin(catalog: Catalog, pin: Pin, now: float) -> PinInForce:
-    entry = catalog.entries.get(pin.article_id)
-    status = entry.state.status(now) if entry else "unknown"
-    return PinInForce(pin.article_id, pin.slot, pin.placement, format_time(pin.until), status)
+def _describe_pin(catalog: Catalog, pin: Pin, last: Change[list[Pin]], now: float) -> PinInForce:
+    entry, where = catalog.entries.get(pin.article_id), (pin.slot, pin.placement)
+    status, title = (entry.state.status(now), entry.title) if entry else ("unknown", None)
+    return PinInForce(pin.article_id, *where, format_time(pin.until), status, last.version, title)
 
 
 def _describe_pins(catalog: Catalog, change: Change[list[Pin]]) -> PinChange:

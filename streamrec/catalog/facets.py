@@ -1,5 +1,6 @@
 """The facets of an article: the labels by which it is required, excluded or boosted."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from streamrec.arrays import Array
 from streamrec.events import Article
 from streamrec.events.text import fold_label
 from streamrec.hashes import hash_ids
+
+_OTHER_SCHEME = re.compile(r"(?!https?:)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
 
 
 class Facet(NamedTuple):
@@ -41,6 +44,17 @@ def authors_of(article: Article) -> list[str]:
     return [article.author] if isinstance(article.author, str) else article.author or []
 
 
+def _linked_on(article: Article) -> list[str]:
+    """The sites on which it has a web address, with "" for all.
+
+    >>> _linked_on(Article("a", url="mailto:desk", sites={"post": "/a", "herald": None}))
+    ['post']
+    """
+    addresses = {"": article.url} | (article.sites or {})
+    return [site for site, url in addresses.items() if url and not _OTHER_SCHEME.match(url)]
+
+
+LINKED = Facet("linked", _linked_on, "needs_url")
 ENTITLEMENT = Facet("entitlement", lambda a: [a.entitlement] if a.entitlement else [])
 SITE = Facet("site", lambda a: a.sites or ())
 FACETS = (
@@ -56,6 +70,8 @@ FACETS = (
 def label_hashes(article: Article) -> bytes:
     """Of all its labels, packed."""
     labels = [
-        f"{facet.name}={label}" for facet in (*FACETS, SITE) for label in facet.labels(article)
+        f"{facet.name}={label}"
+        for facet in (*FACETS, SITE, LINKED)
+        for label in facet.labels(article)
     ]
     return hash_ids(labels).tobytes()

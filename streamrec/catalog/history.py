@@ -1,7 +1,8 @@
 """Editors' changes as the catalog keeps them: each is a record, and the latest one holds."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from itertools import takewhile
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
@@ -15,7 +16,7 @@ _Value = TypeVar("_Value")
 
 
 class Change(Struct, Generic[_Value], array_like=True, frozen=True):
-    """A placement, or an article's pins, from one moment on."""
+    """A placement, or an article's pins, take-down or headlines, from one moment on."""
 
     name: str
     version: int  # its time in milliseconds, or the last version plus 1 if a clock is behind
@@ -23,6 +24,7 @@ class Change(Struct, Generic[_Value], array_like=True, frozen=True):
     value: _Value | None  # None once there is nothing
     previous: int  # the version that undoing it brings back; 0 for nothing
     experiment: int = 0  # the version since which a placement has had these variants
+    editor: str | None = None  # who made it, if that is known
 
     @property
     def time(self) -> float:
@@ -31,6 +33,10 @@ class Change(Struct, Generic[_Value], array_like=True, frozen=True):
 
 class Conflict(UserError):
     """A change that the history does not allow."""
+
+
+def changed_since(change: Change[Any]) -> Conflict:
+    return Conflict(f"if_version: {change.editor or 'someone'} has changed it since; read it again")
 
 
 class History(Generic[_Value]):
@@ -78,7 +84,12 @@ class History(Generic[_Value]):
     def expect(self, name: str, version: int | None) -> None:
         """Raises Conflict unless this version is the latest. 0 stands for nothing; None for any."""
         if version not in (None, self.latest(name).version) and (version or name in self.current):
-            raise Conflict("if_version: it has changed since; read it again")
+            raise changed_since(self.latest(name))
+
+    def came_before(self, change: Change[_Value]) -> list[Change[_Value]]:
+        """Those of its name that were applied before it, in that order."""
+        changes = self._changes.get(change.name, {}).values()
+        return list(takewhile(lambda other: other.version != change.version, changes))
 
     def change(
         self, last: Change[_Value], action: str, value: _Value | None, now: float
@@ -118,7 +129,7 @@ class History(Generic[_Value]):
 
 
 class Experiment(NamedTuple):
-    """A period in which a placement's variants stayed the same."""
+    """A period in which a placement's settings and variants stayed the same."""
 
     placement: str
     variants: list[Variant]
@@ -130,6 +141,11 @@ class Experiment(NamedTuple):
         return self.version / 1000
 
 
+def same_experiment(one: Placement | None, other: Placement) -> bool:
+    """Boosts come and go all day, and hold for every variant alike."""
+    return one is not None and structs.replace(one, boosts=other.boosts) == other
+
+
 class Placements(History[Placement]):
     def change(
         self, last: Change[Placement], action: str, value: Placement | None, now: float
@@ -137,10 +153,18 @@ class Placements(History[Placement]):
         change = super().change(last, action, value, now)
         if not value or not value.variants:
             return change
-        latest = self.experiment(last.name)
-        if latest and latest.variants == value.variants and (not latest.end or action == "undo"):
-            return structs.replace(change, experiment=latest.version)
+        tested = [c for c in self.changes(last.name) if c.value and c.value.variants][-1:]
+        for earlier in tested if action == "undo" or tested == [last] else ():
+            if same_experiment(earlier.value, value):
+                return structs.replace(change, experiment=earlier.experiment)
         return structs.replace(change, experiment=change.version)
+
+    def with_draft(self, name: str, draft: Placement, now: float) -> "Placements":
+        """A copy of what is in force, in which this one has been saved."""
+        other = Placements()
+        for change in (*self.in_force(), self.change(self.latest(name), "set", draft, now)):
+            other.apply(change.name, change.version, change)
+        return other
 
     def longest_age(self) -> float:
         """The most that any of them, or any variant, has as its `max_age`."""

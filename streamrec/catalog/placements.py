@@ -12,11 +12,13 @@ from msgspec import Struct
 from streamrec.errors import UserError
 from streamrec.events.fields import KINDS
 from streamrec.events.refusals import expected
+from streamrec.settings import DAY
 from streamrec.times import format_time, parse_duration, parse_time
 
 EVERYWHERE = "*"  # the placement whose boosts apply to every slate
 MAX_BYTES = 64 * 1024
 MAX_BOOSTS, MAX_LABELS, MAX_VARIANTS, MAX_FACTOR = 200, 200, 10, 1000
+MAX_GOALS, MAX_WORTH, MAX_WINDOW = 8, 1_000_000, 7 * DAY
 TARGETS = ("section", "tag", "author", "language", "entitlement", "article_id")  # of a boost
 
 _Reader = Callable[[Any, tzinfo], Any]
@@ -60,6 +62,9 @@ class Options(Struct, omit_defaults=True, frozen=True, kw_only=True):
     alpha: float | None = None
     explore: float | None = None
     boosts: list[Boost] | None = None
+    goals: dict[str, float] | None = None  # what each kind of conversion is worth, in clicks
+    attribution_window: str | float | None = None
+    repeat_after: str | float | None = None
 
 
 class Variant(Options, frozen=True, kw_only=True):
@@ -192,6 +197,24 @@ def _duration(sent: Any, _: tzinfo) -> str | float:
     return sent if isinstance(sent, str) else float(sent)
 
 
+def _window(sent: Any, zone: tzinfo) -> str | float:
+    if parse_duration(window := _duration(sent, zone)) > MAX_WINDOW:
+        raise ValueError(f"must be at most {MAX_WINDOW / DAY:g} days, not {window}")
+    return window
+
+
+def _goals(sent: Any, zone: tzinfo) -> dict[str, float]:
+    if type(sent) is not dict:
+        raise expected('an object such as {"subscription": 200}', sent)
+    if len(sent) > MAX_GOALS:
+        raise ValueError(f"has {len(sent):,} kinds; the limit is {MAX_GOALS}")
+    kind_of, worth_of = _text("kind"), _number(MAX_WORTH)
+    return {
+        (kind := kind_of(name, zone)): _at(f".{kind}", worth_of, worth, zone)
+        for name, worth in sent.items()
+    }
+
+
 def _time(sent: Any, zone: tzinfo) -> float:
     if type(sent) not in (str, int, float):
         raise expected("a time such as 2026-03-02T18:00:00Z", sent)
@@ -225,7 +248,9 @@ _READERS: dict[str, _Reader] = {
     **dict.fromkeys(("sections", "exclude_sections", "tags", "exclude_tags"), _LABELS),
     **dict.fromkeys(("authors", "exclude_authors"), _LABELS),
     **dict.fromkeys(("languages", "exclude_languages"), _list(_language, MAX_LABELS)),
-    "max_age": _duration,
+    **dict.fromkeys(("max_age", "repeat_after"), _duration),
+    "attribution_window": _window,
+    "goals": _goals,
     "show_locked": KINDS["learn"].read,
     "max_per_section": _number(100, int),
     **dict.fromkeys(("variety", "explore", "share"), _number(1)),

@@ -1,12 +1,14 @@
 """`streamrec demo`."""
 
 import logging
+import os
 import signal
 import sys
+import webbrowser
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
-from threading import Event
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,7 +41,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Picks the simulated world.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run everything on this machine, with simulated readers, a live page and the HTTP API.
+    """Run everything on this machine, with simulated readers, the console and the HTTP API.
 
     With --bootstrap-servers and no --topic-prefix, it uses a new prefix, so that its readers
     cannot reach a real deployment. A prefix that has real articles is refused.
@@ -58,11 +60,12 @@ def demo(
         kind, settings = stack.enter_context(broker(settings, say))
         with stages() as report:
             running = stack.enter_context(open_newsroom(settings, seed, report))
-        say(f"Watch it, and be one of the readers, at {running.page}", style="bold")
-        say(f"Steer it as an editor at {running.console}")
+        say(f"Watch it, steer it and be one of its readers at {running.console}", style="bold")
+        say(f"The same figures, read-only, are at {running.page}")
         say(f"Ask it for a slate: curl {running.api}/v1/slates -d '{{}}'")
         with finishing_on([signal.SIGINT] if watched else []) as enough:
             if watched:
+                _open_in_browser(str(running.console))
                 say(f"It runs for {duration / 60:g} minutes. Ctrl-C ends it sooner.")
             (_play_live if stderr.is_terminal else _play_in_lines)(running, duration, enough)
         stderr.print("Shutting down")
@@ -75,6 +78,12 @@ def demo(
         **totals.as_json(),
     }
     finish(result, as_json, *map(_slate, running.audience.samples), "", str(totals), _rates(totals))
+
+
+def _open_in_browser(address: str) -> None:
+    """With no desktop, Python would start a text browser in this very terminal."""
+    if sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}:
+        Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
 
 def _play_live(running: "Demo", duration: float, enough: Event) -> None:

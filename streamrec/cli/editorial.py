@@ -1,4 +1,4 @@
-"""`streamrec pin`, `pins` and `unpin`."""
+"""`streamrec pin`, `pins`, `unpin` and `editors`."""
 
 import time
 from typing import Annotated
@@ -33,9 +33,12 @@ def pin(
         raise UserError("--for must be more than 0 and at most ten years")
     deployment = Deployment(connection)
     catalog, now = deployment.catalog(), time.time()
-    held = deployment.edit(edits.pin(catalog, Pin(article_id, slot, placement, now, now + seconds)))
+    wanted = Pin(article_id, slot, None if placement == "*" else placement, now, now + seconds)
+    held = deployment.edit(edits.pin(catalog, wanted), catalog)
     if held.status != "live":
         stderr.print(f"warning: {article_id} is {held.status}; the pin works only while it is live")
+    for warning in held.warnings if held.status == "live" else ():
+        stderr.print(f"warning: {printable(warning)}", soft_wrap=True)
     text = f"Pinned {article_id} to slot {slot} until {held.until}."
     finish(msgspec.to_builtins(held), as_json, text)
 
@@ -70,3 +73,32 @@ def unpin(
     removed = deployment.edit(edit).removed
     text = f"Unpinned {article_id}." if removed else f"{article_id} had no such pin."
     finish({"article_id": article_id, "removed": removed}, as_json, text)
+
+
+@with_settings(Connection)
+def editors(
+    connection: Connection,
+    add: Annotated[str | None, id_option("Print a new key for them.", "NAME")] = None,
+    withdraw: Annotated[str | None, id_option("End their key.", "NAME")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the editors who have a key of their own, give one, or withdraw one."""
+    from streamrec.catalog.editors import give_key, withdraw_key
+    from streamrec.service.deployment import Deployment
+
+    if add and withdraw:
+        raise UserError("give only one of --add and --withdraw")
+    deployment = Deployment(connection)
+    catalog, now = deployment.catalog(), time.time()
+    if add:
+        edit, key = give_key(catalog, add, now)
+        deployment.edit(edit)
+        stderr.print(f"This is {printable(add)}'s key. It replaces any other, and is shown once:")
+        finish({"editor": add, "key": key}, as_json, *([] if as_json else [key]))
+        return
+    if withdraw:
+        deployment.edit(withdraw_key(catalog, withdraw, now), catalog)
+    names = sorted(catalog.editor_keys.current)
+    finish(
+        {"editors": names}, as_json, *(map(printable, names or ["No editor has their own key."]))
+    )

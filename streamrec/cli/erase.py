@@ -15,15 +15,17 @@ from streamrec.settings import Connection
 def erase(
     connection: Connection,
     user_ids: Annotated[list[str] | None, typer.Argument(metavar="USER_ID...")] = None,
-    file: Annotated[Path | None, typer.Option(help="A file of ids, one to a line.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="A list of ids, or a table with a user_id column.")
+    ] = None,
     wait: Annotated[float, duration_option("For rankers to confirm.")] = 10.0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove readers' histories, vectors and open slates, from memory and from stored state."""
+    """Remove readers' histories, preferences and open slates, from memory and from stored state."""
     from streamrec.datasets.ids import listed_readers, whom_to_erase
     from streamrec.service.deployment import Deployment
 
-    listed = listed_readers(file) if file else {}
+    listed = {each.written: each.user_id for each in listed_readers(file)} if file else {}
     listed |= {user_id: user_id for user_id in map(identifier, user_ids or ())}
     if not listed:
         raise UserError(f"{file} has no ids" if file else "give a USER_ID, or --file")

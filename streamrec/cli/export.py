@@ -23,31 +23,64 @@ def export(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the folder's files.")
     ] = False,
+    tables_only: Annotated[
+        bool, typer.Option("--tables-only", help="No MIND files, which are built in memory.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write the service's own log as a MIND folder for `train` and `evaluate`.
+    """Write the service's own log: as a MIND folder for `train`, and as Parquet tables.
 
     Erased readers are left out.
     """
-    from streamrec.datasets.export import FILES
+    from streamrec.datasets import export
+    from streamrec.evaluation import warehouse
 
     start, end = period(since, until, timezone)
-    if not overwrite and (taken := [out / name for name in FILES if (out / name).exists()]):
+    names = warehouse.FILES + export.FILES * (not tables_only)
+    if not overwrite and (taken := [out / name for name in names if (out / name).exists()]):
         raise UserError(f"{taken[0]} exists; choose another --out, or add --overwrite")
-    result = read_deployment(connection, out, start, end)
-    causes = counted(Counter(result["left_out"]))
-    if not result["out"]:
+    result = (
+        {"out": None, "left_out": {}}
+        if tables_only
+        else read_deployment(connection, out, start, end)
+    )
+    causes, lines = counted(Counter(result["left_out"])), []
+    if result["out"]:
+        lines.append(
+            "Wrote {visits:,} visits by {readers:,} readers, with {clicks:,} clicks, {reads:,} "
+            "reads and {articles:,} articles, to {out}".format(**result)
+        )
+    if causes:
+        lines.append(f"Visits left out of the MIND files: {causes}.")
+    if untitled := result.get("articles_without_title"):
+        lines.append(f"{untitled:,} articles have no title: retracted, or not in the catalog.")
+    tables = _write_tables(connection, out, start, end)
+    if not result["out"] and not tables:
         why = f" (left out: {causes})" if causes else ""
         raise UserError(f"the log has no visit to export{why}; nothing was written")
-    lines = [
-        "Wrote {visits:,} visits by {readers:,} readers, with {clicks:,} clicks, {reads:,} reads "
-        "and {articles:,} articles, to {out}".format(**result)
-    ]
-    if causes:
-        lines.append(f"Visits left out: {causes}.")
-    if untitled := result["articles_without_title"]:
-        lines.append(f"{untitled:,} articles have no title: retracted, or not in the catalog.")
-    finish(result, as_json, *lines)
+    if tables:
+        lines.append(f"Wrote Parquet tables of {counted(tables)} to {out}")
+    finish(result | {"out": str(out), "tables": tables}, as_json, *lines)
+
+
+def _write_tables(connection: Connection, out: Path, start: float, end: float) -> dict[str, int]:
+    from streamrec.evaluation.warehouse import TABLES, Warehouse
+    from streamrec.readers.partition import ERASURE, erasure_key
+    from streamrec.service.deployment import Deployment
+
+    with stderr.status("Writing the tables"):
+        deployment = Deployment(connection)
+        leaving, marks = deployment.queued_erasures(), deployment.readers([ERASURE]).erasures
+
+        def is_erased(user_id: str | None, time: float) -> bool:
+            erased_at = marks.get(erasure_key(user_id)) if marks and user_id else None
+            return user_id in leaving or (erased_at is not None and time <= erased_at)
+
+        catalog, snapshot = deployment.state()
+        with Warehouse(out, catalog, snapshot.trials, is_erased, start, end) as tables:
+            deployment.outcomes(tables.add)
+            tables.finish()
+    return {name: tables.counts[name] for name in TABLES} if tables.counts else {}
 
 
 def read_deployment(connection: Connection, out: Path, start: float, end: float) -> dict[str, Any]:

@@ -35,8 +35,8 @@ def identifier(text: str) -> str:
     return text
 
 
-def id_option(help: str, metavar: str = "ID") -> Any:
-    return typer.Option(parser=identifier, metavar=metavar, help=help)
+def id_option(help: str, metavar: str = "ID", *names: str) -> Any:
+    return typer.Option(*names, parser=identifier, metavar=metavar, help=help)
 
 
 def _one_to_a_line(context: typer.Context, option: typer.CallbackParam, given: Any) -> Any:

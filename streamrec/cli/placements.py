@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from streamrec.cli.options import identifier, with_settings
-from streamrec.cli.output import JsonFlag, finish, printable
+from streamrec.cli.output import JsonFlag, finish, printable, stderr
 from streamrec.cli.period import Zone
 from streamrec.errors import UserError
 from streamrec.settings import Connection, time_zone
@@ -56,7 +56,9 @@ def placement(
             edit = edits.undo_placement(catalog, name, now)
         else:
             edit = edits.set_placement(catalog, name, wanted, now)
-        found = [deployment.edit(edit)]
+        found = [deployment.edit(edit, catalog)]
+        for warning in filter(None, found[0].warnings + found[0].boost_warnings):
+            stderr.print(f"warning: {printable(warning)}", soft_wrap=True)
     elif history:
         found, *_ = edits.changes(catalog, name, None, sys.maxsize)
     else:

@@ -124,6 +124,19 @@ class Client:
             event_record("impression", **ids, slots=slots, policy=policy, timestamp=timestamp)
         )
 
+    def conversion(
+        self,
+        conversion_id: Id,
+        user_id: Id,
+        kind: str | None = None,
+        *,
+        article_id: Id | None = None,
+        timestamp: Time | None = None,
+    ) -> None:
+        """Report a subscription, or another `kind`. To send the same id again is harmless."""
+        ids = {"conversion_id": conversion_id, "user_id": user_id, "article_id": article_id}
+        self._kafka.send(event_record("conversion", **ids, kind=kind, timestamp=timestamp))
+
     def recommend(
         self, user_id: Id | None = None, *, timeout: float = 10.0, **options: Unpack[VisitOptions]
     ) -> Recommendation:

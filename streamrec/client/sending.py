@@ -55,6 +55,8 @@ class VisitOptions(WidgetOptions, total=False):
     previous_user_id: Id | None
     learn: bool | None
     reports_impressions: bool | None
+    mail: bool | None
+    needs_url: bool | None
     timestamp: Time | None
     headers: Mapping[str, str | bytes] | None
 
@@ -77,7 +79,11 @@ def event_record(topic: str, /, **fields: Any) -> Record:
     except (TypeError, ValueError) as error:
         raise BadEvent(f"a field cannot be written as JSON: {error}") from None
     event = decode_strictly(topic, value)
-    key = event.article_id if isinstance(event, Article) else event.user_id or event.visit_id
+    key = (
+        event.article_id
+        if isinstance(event, Article)
+        else event.user_id or getattr(event, "visit_id", None)
+    )
     if not isinstance(event, Visit):
         return Record(topic, key, value, headers)
     slate_ids = tuple(f"{event.visit_id}:{index}" for index in range(len(event.widgets or ())))

@@ -95,8 +95,8 @@ class Exporter:
     def _open(self, record: VisitRecord, slots: Slots) -> None:
         if not self._since <= record.arrival < self._until:
             return
-        if record.unlearned or self._is_erased(record.user_id, record.arrival):
-            self.left_out[record.unlearned or "erased"] += 1
+        if not record.teaches or self._is_erased(record.user_id, record.arrival):
+            self.left_out[record.unlearned or ("mail" if record.mail else "erased")] += 1
             return
         trail = self._trail(record.user_id)
         visit = _Visit(len(trail.reads), _unpinned(slots) if record.shown else [])

@@ -1,25 +1,23 @@
 """Ids as files hold them, once a spreadsheet or a data frame has taken them for numbers."""
 
-import logging
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import UTC
 from decimal import Decimal
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from streamrec.datasets.tables import SEPARATORS, column_key, text_lines
+from streamrec.datasets.tables import SEPARATORS, Table, column_key, text_lines
 from streamrec.errors import UserError
 from streamrec.events.fields import KINDS, MAX_ID
 from streamrec.events.refusals import Unusable
-
-log = logging.getLogger(__name__)
 
 # What databases, data frames, spreadsheets, scripts and analytics write for no value.
 _NULLS = r"\N NULL null (null) None NaN nan NaT <NA> #N/A N/A n/a undefined"
 NULLS = frozenset([*_NULLS.split(), "(not set)"])
 _FORMATTED = re.compile(r"(\d{1,3}(?:,\d{3})+)(?:\.0+)?|(-?\d+)[.,]0+")
 _EXPONENT = re.compile(r"\d([.,]\d+)?[eE]\+(\d+)")
-_TITLE_LINES = 5
+_TOP = 4096  # bytes, in which a header is looked for
 
 
 def read_id(text: str) -> str:
@@ -48,31 +46,69 @@ def read_user_id(text: str) -> str | None:
         return None
 
 
-def listed_readers(path: Path) -> dict[str, str | None]:
-    """Each id in a file of one to a line, as it is written and as it is understood.
+class ListedReader(NamedTuple):
+    written: str
+    user_id: str | None  # as it is understood; None for a placeholder
+    fields: dict[str, Any]  # a visit's, from a table's other columns
 
-    A line with several columns is refused: erasing the wrong one would look like success.
-    """
+
+def listed_readers(path: Path, fields: Sequence[str] = ()) -> Iterator[ListedReader]:
+    """Those in a table with a `user_id` column, or in a file of one id to a line."""
     with path.open("rb") as file:
-        lines = [line.strip().rstrip(SEPARATORS + " ") for line in text_lines(file, str(path))]
-    headers = [number for number, line in enumerate(lines, 1) if column_key(line) == "userid"]
-    title_ends = headers[0] if headers and headers[0] <= _TITLE_LINES else 0
-    listed = {}
-    for number, line in enumerate(lines, 1):
-        where, quoted = f"{path}, line {number}", re.fullmatch(r'"((?:[^"]|"")*)"', line)
-        if not line or number in headers:
-            continue
-        if number < title_ends:
-            log.warning("%s: skipped %r, which is above the header", where, line[:60])
-            continue
-        if not quoted and re.search('[,;\t\0]|^"', line):
-            raise UserError(f"{where}: has several columns or an open quote; give one id to a line")
-        written = quoted[1].replace('""', '"').strip() if quoted else line
+        top = file.read(_TOP)
+    cells = re.split(f"[{SEPARATORS}\r\n]", top.decode(errors="replace"))
+    is_table = top.startswith((b"PAR1", b"PK\3\4", b"\x1f\x8b")) or "userid" in map(
+        column_key, cells
+    )
+    for where, written, others in _rows(path, fields) if is_table else _lines(path):
         try:
-            listed[written] = read_user_id(written)
+            for name, text in others.items():
+                sent = re.split("[,;|]", text) if name == "entitlements" else text
+                others[name] = KINDS[name].read(sent, UTC)
+            yield ListedReader(written, read_user_id(written), others)
         except ValueError as error:
-            raise UserError(f"{where}: {error}, or give the id as an argument") from None
-    return listed
+            raise UserError(f"{where}: {error}") from None
+
+
+def _rows(path: Path, fields: Sequence[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    table = Table(path, str(path), ["user_id"], fields)
+    for batch in table.batches():
+        columns = {name: column.to_pylist() for name, column in batch.columns.items()}
+        for index in range(len(batch)):
+            if fault := batch.faults.get(index):
+                raise UserError(f"{table.place(batch, index)}: {fault}")
+            cells = {name: _text(column[index]) for name, column in columns.items()}
+            written = cells.pop("user_id")
+            yield (
+                table.place(batch, index),
+                written,
+                {n: t for n, t in cells.items() if t and t not in NULLS},
+            )
+
+
+def _text(cell: Any) -> str:
+    return (
+        ",".join(map(_text, cell))
+        if isinstance(cell, list)
+        else ""
+        if cell is None
+        else str(cell).strip()
+    )
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """A line with several columns is refused: to take the wrong one would look like success."""
+    with path.open("rb") as file:
+        for number, text in enumerate(text_lines(file, str(path)), 1):
+            line, where = text.strip().rstrip(SEPARATORS + " "), f"{path}, line {number}"
+            quoted = re.fullmatch(r'"((?:[^"]|"")*)"', line)
+            if not quoted and re.search('[,;\t\0]|^"', line):
+                raise UserError(
+                    f"{where}: has several columns or an open quote; give one id to a line, or "
+                    "head their column user_id"
+                )
+            if line:
+                yield where, quoted[1].replace('""', '"').strip() if quoted else line, {}
 
 
 def whom_to_erase(listed: Mapping[str, str | None], known: Container[str]) -> list[str]:

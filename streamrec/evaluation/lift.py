@@ -46,7 +46,9 @@ class Tally:
         until: float = math.inf,
         placement: str | None = None,
         attribution_window: float = 30 * MINUTE,
+        site: str | None = None,
     ) -> None:
+        self._site = site
         self._since, self._until, self._placement = since, until, placement
         self._memory = attribution_window + _DISORDER
         self.visits = 0
@@ -82,7 +84,7 @@ class Tally:
             visit, slots = outcome.visit, outcome.slots
             counts = self.in_range(visit) and not visit.unlearned and PINNED not in slots.reasons
             if counts and self._has_slate(visit):
-                self._arm(slots.policy).seconds += (outcome.ms - outcome.before_ms) / 1000
+                self._arm(_policy(visit, slots)).seconds += (outcome.ms - outcome.before_ms) / 1000
         elif isinstance(outcome, Shown | Clicked):
             visit, clicked = outcome.visit, isinstance(outcome, Clicked)
             if visit.unlearned or not self.in_range(visit):
@@ -97,7 +99,11 @@ class Tally:
 
     def in_range(self, visit: VisitRecord) -> bool:
         in_time = self._since <= visit.arrival < self._until
-        return in_time and self._placement in (None, visit.placement)
+        return (
+            in_time
+            and self._placement in (None, visit.placement)
+            and self._site in (None, visit.site)
+        )
 
     def _near_start(self, visit: VisitRecord) -> bool:
         return self._start_ends is None or visit.arrival <= self._start_ends
@@ -129,14 +135,15 @@ class Tally:
             self.left_out["pinned_clicks" if clicked else "pinned_slots"] += pinned
         if not (count := len(slots.article_ids) - pinned):
             return
-        cluster, arm = cluster_of(visit.user_id or visit.visit_id), self._arm(slots.policy)
+        cluster, policy = cluster_of(visit.user_id or visit.visit_id), _policy(visit, slots)
+        arm = self._arm(policy)
         arm.first, arm.last = min(arm.first, visit.arrival), max(arm.last, visit.arrival)
-        for rate in (arm.rate, self.bandit) if slots.policy in BANDITS else (arm.rate,):
+        for rate in (arm.rate, self.bandit) if policy in BANDITS else (arm.rate,):
             if clicked:
                 rate.click(cluster)
             else:
                 rate.show(cluster, count=count)
-        drawn = slots.policy in BANDITS and visit.choices
+        drawn = policy in BANDITS and visit.choices
         if drawn and (place := self._lead(visit, slots)) is not None:
             self._count_lead(visit, slots, place, cluster, clicked)
 
@@ -180,6 +187,11 @@ class Tally:
                 snips.heaviest = max(snips.heaviest, chance / rarest)
             elif not chance and name != "greedy":
                 snips.heaviest = max(snips.heaviest, 1 / rarest)
+
+
+def _policy(visit: VisitRecord, slots: Slots) -> str:
+    """A mail's click rate is no page's, so it has a row of its own."""
+    return labels.MAIL if visit.mail else slots.policy
 
 
 def _key(visit: VisitRecord) -> int:

@@ -37,8 +37,8 @@ class PastSlate(Struct):
 class PastSlates:
     """Give it the records of `outcomes` in order. A page's id finds all its widgets' slates."""
 
-    def __init__(self, visit_id: str | None, user_id: str | None) -> None:
-        self._visit_id, self._user_id = visit_id, user_id
+    def __init__(self, visit_id: str | None, user_id: str | None, kept: int = KEPT) -> None:
+        self._visit_id, self._user_id, self._kept = visit_id, user_id, kept
         self._names = {(visit_id or user_id or "").encode()}
         # Each with its clicks' reading times.
         self._found: OrderedDict[object, tuple[Served, dict[str, int]]] = OrderedDict()
@@ -52,7 +52,7 @@ class PastSlates:
             elif isinstance(outcome, Served) and self._wants(visit := outcome.visit):
                 self._found[_key(visit)] = outcome, {}
                 self._names.update([visit.user_id.encode()] if visit.user_id else ())
-                if len(self._found) > KEPT:
+                if len(self._found) > self._kept:
                     self._found.popitem(last=False)
             elif isinstance(outcome, Clicked | Dwelt) and _key(outcome.visit) in self._found:
                 ms = outcome.ms if isinstance(outcome, Dwelt) else 0

@@ -1,7 +1,8 @@
 """Compares an experiment's variants, with intervals that hold however often they are looked at.
 
-Each variant's clicks for a visit are compared with the control's, as the log of their ratio. Its
-variance is taken between clusters of readers. The error rate is shared out among the comparisons.
+Each variant's clicks or conversions for a visit are compared with the control's, as the log of
+their ratio. Its variance is taken between clusters of readers. The error rate is shared out among
+the comparisons.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from streamrec.arrays import Array
-from streamrec.bandit.experiments import CLICKS, CLUSTERS, SECONDS, SLOTS, VISITS
+from streamrec.bandit.experiments import CLICKS, CONVERSIONS, SECONDS, SHAPE, SLOTS, VISITS
 from streamrec.catalog.history import Experiment
 from streamrec.intervals import (
     jackknife,
@@ -22,6 +23,8 @@ from streamrec.intervals import (
     sequence_half_width,
 )
 from streamrec.times import format_time
+
+METRICS = {"clicks": CLICKS, "conversions": CONVERSIONS}  # by which variants can be judged
 
 _LEAST_CLUSTERS = 30  # fewer say too little about the variance
 _EARLY_LOOKS = 20  # among which the error rate is shared while a variant has few clicks
@@ -36,7 +39,10 @@ class Figures(Struct):
     clicks: int
     ctr: Annotated[float | None, Meta(description="Clicks for a visit.")]
     seconds_per_visit: float | None
-    lift: Annotated[float | None, Meta(description="In ctr, over the control's.")] = None
+    conversions: int
+    lift: Annotated[
+        float | None, Meta(description="In the metric for a visit, over the control's.")
+    ] = None
     low: float | None = None
     high: Annotated[float | None, Meta(description="Null if the control's rate may be 0.")] = None
 
@@ -51,22 +57,25 @@ class Result(Struct):
     more_visits: Annotated[int | None, Meta(description="About how many a verdict needs.")]
     split_is_off: bool
     verdict: str
+    metric: str
 
 
-def compare(experiment: Experiment, counts: Mapping[str, Array], level: float = 0.95) -> Result:
+def compare(
+    experiment: Experiment, counts: Mapping[str, Array], level: float = 0.95, metric: str = "clicks"
+) -> Result:
     """`counts` are by variant, as `Experiments.of` gives them. The first variant is the control."""
     total = sum(variant.share for variant in experiment.variants)
     shares = {variant.name: variant.share / total for variant in experiment.variants}
-    counts = {name: counts.get(name, np.zeros((4, CLUSTERS))) for name in shares}
+    counts = {name: counts.get(name, np.zeros(SHAPE)) for name in shares}
     figures = {name: _figures(shares[name], counts[name]) for name in shares}
     control, *rivals = shares
     rivals = [name for name in rivals if shares[name]]
     error, growth = (1 - level) / max(1, len(rivals)), {}
     for name in rivals:
         own, base = figures[name], figures[control]
-        if own.ctr is not None and base.ctr:
-            own.lift = own.ctr / base.ctr - 1
-        sums = [(counts[side][VISITS], counts[side][CLICKS]) for side in (name, control)]
+        if own.visits and base.visits and (earned := getattr(base, metric)):
+            own.lift = getattr(own, metric) / own.visits / (earned / base.visits) - 1
+        sums = [(counts[side][VISITS], counts[side][METRICS[metric]]) for side in (name, control)]
         variance = _log_variance(*sums[0]) + _log_variance(*sums[1])
         if own.lift is not None and math.isfinite(variance):
             centre, half = math.log1p(own.lift), sequence_half_width(variance, error)
@@ -90,16 +99,18 @@ def compare(experiment: Experiment, counts: Mapping[str, Array], level: float = 
             "cache or a shared reader id before you trust this experiment."
         )
     else:
-        verdict = _verdict(control, figures, winner, more)
+        verdict = _verdict(control, figures, winner, more, metric)
     start, end = format_time(experiment.start), experiment.end and format_time(experiment.end)
-    summary = winner, more, bool(off), verdict
+    summary = winner, more, bool(off), verdict, metric
     return Result(experiment.placement, start, end or None, control, figures, *summary)
 
 
 def _figures(share: float, counts: Array) -> Figures:
     visits, slots, clicks, seconds = counts[[VISITS, SLOTS, CLICKS, SECONDS]].sum(axis=1).tolist()
-    rates = (clicks / visits, seconds / visits) if visits else (None, None)
-    return Figures(share, int(visits), int(slots), int(clicks), *rates)
+    ctr, reading = (clicks / visits, seconds / visits) if visits else (None, None)
+    return Figures(
+        share, int(visits), int(slots), int(clicks), ctr, reading, int(counts[CONVERSIONS].sum())
+    )
 
 
 def _log_variance(visits: Array, clicks: Array) -> float:
@@ -141,19 +152,19 @@ def _has_lost(rival: Figures) -> bool:
 
 
 def _verdict(
-    control: str, figures: dict[str, Figures], winner: str | None, more: int | None
+    control: str, figures: dict[str, Figures], winner: str | None, more: int | None, metric: str
 ) -> str:
     if winner == control:
-        return f"“{control}” wins: every other variant earns fewer clicks for a visit."
+        return f"“{control}” wins: every other variant earns fewer {metric} for a visit."
     if winner:
-        own, what = figures[winner], f"more clicks for a visit than “{control}”"
+        own, what = figures[winner], f"more {metric} for a visit than “{control}”"
         if own.high is None:
             return f"“{winner}” wins, with at least {own.low:.1%} {what}."
         bounds = f"between {own.low:.1%} and {own.high:.1%}"
         return f"“{winner}” wins, with {own.lift:.1%} {what} ({bounds})."
     lost = "".join(f"“{name}” has lost. " for name, each in figures.items() if _has_lost(each))
     if more is None:
-        return f"{lost}It is too early to tell which wins: that takes more readers and clicks."
+        return f"{lost}It is too early to tell which wins: that takes more readers and {metric}."
     if not more:
         return f"{lost}No variant is clearly ahead, and any difference is small."
     return (

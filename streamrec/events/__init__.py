@@ -1,18 +1,19 @@
 """The public events, as the service understands them: ids are text, times are epoch seconds.
 
-`decoding` turns what producers send into these. Visit, Click and Impression carry a tag
+`decoding` turns what producers send into these. All but Article carry a tag
 so that they can share an internal topic; `public_fields` gives the public form, without it.
 """
 
 from enum import IntEnum
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field, structs, to_builtins
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs, to_builtins
 
 from streamrec.times import format_time
 
 TIME_FIELDS = frozenset({"timestamp", "published_at", "expires_at", "updated_at"})
-MODES = ("personal", "related", "most-read", "latest", "given")
+MODES = ("personal", "related", "most-read", "latest", "given", "following")
+SUBSCRIPTION = "subscription"  # the usual kind of conversion
 ORIGINAL = "original"  # the id of an article's own headline
 # The fields of a visit or a widget that require or exclude a facet of an article.
 FILTERS = (
@@ -27,7 +28,7 @@ class Count(IntEnum):
     DEFAULT = 10
 
 
-_FLAG_DEFAULTS = {"learn": True, "repeatable": False}
+_FLAG_DEFAULTS = {"learn": True, "repeatable": False, "mail": False, "needs_url": False}
 
 
 class Headline(Struct, omit_defaults=True, frozen=True):
@@ -108,6 +109,8 @@ class Visit(Struct, tag=1, tag_field="_", omit_defaults=True, gc=False):
     exclude_languages: list[str] | None = None
     reports_impressions: bool | None = None
     site: str | None = None
+    mail: bool = False  # its slate is sent to the reader, who may never open it
+    needs_url: bool = False  # only articles that can be linked to
 
 
 class Click(Struct, tag=2, tag_field="_", omit_defaults=True, gc=False):
@@ -130,6 +133,16 @@ class Impression(Struct, tag=3, tag_field="_", omit_defaults=True, gc=False):
     user_id: str | None = None
     slots: list[int] | None = None
     policy: str | None = None
+    timestamp: float | None = None
+
+
+class Conversion(Struct, tag=9, tag_field="_", omit_defaults=True, gc=False):
+    """A reader subscribed, or did something else that the site values. A repeat is harmless."""
+
+    conversion_id: str
+    user_id: str
+    kind: str = SUBSCRIPTION
+    article_id: str | None = None  # on whose page it happened
     timestamp: float | None = None
 
 
@@ -166,6 +179,9 @@ class Recommendation(Struct, gc=False):
     article_id: str | None = None
     context: dict[str, str] | None = None
     site: str | None = None
+    new_reader: Annotated[bool | UnsetType, Meta(description="Mail only: no read is known.")] = (
+        UNSET
+    )
 
 
 class DeadLetter(Struct):
@@ -178,7 +194,7 @@ class DeadLetter(Struct):
     value_base64: Annotated[str, Meta(description="The original bytes, cut at the size limit.")]
 
 
-Event = Article | Visit | Click | Impression
+Event = Article | Visit | Click | Impression | Conversion
 
 # Both by the topics' default names.
 INPUT_TYPES: dict[str, type[Event]] = {
@@ -186,6 +202,7 @@ INPUT_TYPES: dict[str, type[Event]] = {
     "page-visit": Visit,
     "click": Click,
     "impression": Impression,
+    "conversion": Conversion,
 }
 OUTPUT_TYPES: dict[str, type[Struct]] = {
     "recommendations": Recommendation,
@@ -196,7 +213,7 @@ OUTPUT_TYPES: dict[str, type[Struct]] = {
 def public_fields(event: Event | Widget) -> dict[str, Any]:
     """An event as a JSON object for its public topic: no tag, no nulls, times in RFC 3339.
 
-    `learn` and `repeatable` are left out where they have their defaults.
+    Flags are left out where they have their defaults.
 
     >>> public_fields(Click("a7", visit_id="v1", timestamp=1772442900))
     {'article_id': 'a7', 'visit_id': 'v1', 'timestamp': '2026-03-02T09:15:00Z'}

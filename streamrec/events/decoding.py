@@ -23,7 +23,7 @@ SIZE_LIMITS = dict.fromkeys(INPUT_TYPES, 256 * 1024) | {"article-published": 102
 # A producer may use these names for something of its own, so a misshapen one refuses no event.
 _FORGIVEN = frozenset(
     {"summary", "image_url", "author", "repeatable", "mode", "widgets", "entitlements"}
-    | {"context", "history", "previous_user_id", "learn", "dwell_ms"}
+    | {"context", "history", "previous_user_id", "learn", "dwell_ms", "mail", "needs_url"}
     | {"language", "languages", "authors", "reports_impressions", "unchanged", "site", "headlines"}
 )
 # The same goes for other spellings of a name, unless ignoring it could serve a barred article.

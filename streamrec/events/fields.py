@@ -96,6 +96,12 @@ def _label(value: Any, _: object) -> str | None:
     return fold_label(_text(value)) or None
 
 
+def _short_label(value: Any, _: object) -> str | None:
+    if len(label := fold_label(_text(value))) > MAX_CONTEXT_LABEL:
+        raise ValueError(f"has {len(label):,} characters; the limit is {MAX_CONTEXT_LABEL}")
+    return label or None
+
+
 def _title(value: Any, _: object) -> str | None:
     return clean_title(_text(value)) or None
 
@@ -330,7 +336,8 @@ _SITES = _list(
 KINDS = {
     name: kind
     for names, kind in {
-        "article_id visit_id placement policy": ID,
+        "article_id visit_id conversion_id placement policy": ID,
+        "kind": Kind(_short_label, LABEL.schema),
         "user_id previous_user_id": Kind(_user_id, ID.schema),
         "candidates exclude": IDS,
         "history": Kind(_history, IDS.schema),
@@ -369,7 +376,7 @@ KINDS = {
         ),
         "count": COUNT,
         "deadline_ms dwell_ms": _number(0, math.inf, whole=False),
-        "learn repeatable reports_impressions": Kind(
+        "learn repeatable reports_impressions mail needs_url": Kind(
             read_flag, {"type": ["boolean", "string", "integer"]}
         ),
         "context": Kind(

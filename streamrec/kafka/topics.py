@@ -38,6 +38,7 @@ TOPICS = {
     "page-visit": TopicSpec("input", _STAMPED, "intake"),
     "click": TopicSpec("input", _STAMPED, "intake"),
     "impression": TopicSpec("input", _STAMPED, "intake"),
+    "conversion": TopicSpec("input", _STAMPED, "intake"),
     "recommendations": TopicSpec("output", _EXPIRING),
     "dead-letter": TopicSpec("output", _EXPIRING | _ROOMY),
     "catalog": TopicSpec("state", _COMPACTED, partitions="one"),
@@ -77,7 +78,12 @@ WRITES = {
     "ranker": ("recommendations", "reader-state", "reader-events", "outcomes"),
     "learner": ("bandit-state",),
     "encoder": ("catalog",),
-    "api": ("reader-events", "catalog", "layout", "article-published", "click", "impression"),
+    "api": (
+        "reader-events",
+        "catalog",
+        "layout",
+        *(name for name in INPUTS if name != "page-visit"),
+    ),
 }
 
 
@@ -89,6 +95,6 @@ def consumed_by(role: str) -> tuple[str, ...]:
     """The topics that a role's consumer group reads.
 
     >>> consumed_by("intake")
-    ('page-visit', 'click', 'impression')
+    ('page-visit', 'click', 'impression', 'conversion')
     """
     return tuple(name for name, spec in TOPICS.items() if spec.consumer == role)

@@ -21,7 +21,6 @@ from streamrec.service.deployment import Deployment
 from streamrec.service.runner import API, ROLES, Service
 from streamrec.settings import Settings
 from streamrec.simulator.audience import PLACEMENT, SLOTS, Audience
-from streamrec.web.live.page import DemoParts
 
 _TICK = 0.05
 
@@ -56,8 +55,9 @@ def open_newsroom(settings: Settings, seed: int, report: waiting.Report) -> Iter
     """Start every role, and give it the stories and histories from before the start."""
     with waiting.new_client(settings) as client:
         totals = (audience := Audience(client, seed)).totals
-        parts = DemoParts(client, lambda: (totals.impressions, totals.random_clicks))
-        with Service(settings, (*ROLES, API), parts) as service:
+        with Service(
+            settings, (*ROLES, API), lambda: (totals.impressions, totals.random_clicks)
+        ) as service:
             waiting.await_ready(service, report)
             report = waiting.watching(service, report)
             client.connect()

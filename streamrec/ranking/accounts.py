@@ -8,27 +8,35 @@ in the transaction that changes their own side:
     signed-in id   takes the history in
 """
 
-from streamrec.readers.changes import apply
+from streamrec.readers import conversions
+from streamrec.readers.changes import Touched, apply, handed_over
 from streamrec.readers.partition import Readers
 from streamrec.readers.reader import Reader
 from streamrec.state.messages import Arrival, Erase, Handover, Merge
-from streamrec.state.outcomes import Erased
+from streamrec.state.outcomes import Converted, Erased
 
 
 def hand_over(table: Readers, event: Handover, time: float) -> list[Arrival]:
-    """An id that has signed in, or has joined another, keeps its history: the device is shared."""
     reader = table.reader(event.user_id)
-    if reader.former_ids or reader.joined_to:
+    if not (merge_event := handed_over(reader, event.user_id, event.to)):
         return []
-    table.save(event.user_id, Reader(max(time, reader.active_at), joined_to=event.to))
-    return [Arrival(Merge(event.to, event.user_id, reader.reads(), reader.headlines), time)]
+    left = Reader(max(time, reader.active_at), joined_to=event.to, conversions=reader.conversions)
+    left.touches, left.touches_until = reader.touches, reader.touches_until  # for one on its way
+    table.save(event.user_id, left)
+    return [Arrival(merge_event, time)]
 
 
-def merge(table: Readers, event: Merge, time: float) -> None:
-    reader = table.reader(event.user_id)
-    if event.previous_id in reader.former_ids:  # unless they have been erased meanwhile
-        apply(reader, event, time, table.settings.reader_cap)
-        table.save(event.user_id, reader)
+def merge(table: Readers, event: Merge, time: float) -> list[Converted]:
+    """Many subscribe first and sign in after, so the clicks that come along may earn credit."""
+    reader, settings = table.reader(event.user_id), table.settings
+    if event.previous_id not in reader.former_ids:  # they have been erased meanwhile
+        return []
+    apply(reader, event, time, settings.reader_cap)
+    for touch in conversions.unpack_touches(event.touches):
+        apply(reader, Touched.of(touch, settings), time, settings.reader_cap)
+    credited = conversions.credit(reader, settings.conversion_window)
+    table.save(event.user_id, reader)
+    return credited
 
 
 def erase(table: Readers, event: Erase, time: float) -> tuple[list[Erased], list[Arrival]]:

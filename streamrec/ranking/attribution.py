@@ -1,4 +1,4 @@
-"""Matches clicks and impressions to their slates, so that each teaches once."""
+"""Matches clicks and impressions to their slates, and conversions to clicks, each once."""
 
 import msgspec
 import numpy as np
@@ -6,14 +6,16 @@ import numpy as np
 from streamrec.bandit.features import COLUMNS
 from streamrec.bandit.reward import REWARDS
 from streamrec.bandit.rows import ROW_BYTES, current_rows, slot_rows, unpack_rows
-from streamrec.events import Click, Impression
+from streamrec.events import Click, Conversion, Impression
 from streamrec.hashes import hash_ids
+from streamrec.ranking import scanners
 from streamrec.ranking.dwell import join_waiting, lengthen
 from streamrec.ranking.index import Indexer
 from streamrec.ranking.point_in_time import rows_as_of
 from streamrec.ranking.reading import Choices
-from streamrec.readers.changes import Seen, apply
-from streamrec.readers.partition import Readers, visit_key
+from streamrec.readers import conversions
+from streamrec.readers.changes import Seen, Touched, apply
+from streamrec.readers.partition import EARLY, Readers, visit_key
 from streamrec.readers.reader import Reader
 from streamrec.readers.slates import OpenSlate, Report
 from streamrec.state.codec import pack
@@ -28,6 +30,7 @@ from streamrec.state.outcomes import (
     Relabelled,
     Shown,
     Slots,
+    Touch,
     VisitRecord,
 )
 
@@ -62,9 +65,7 @@ class Attribution:
         self.outcomes.append(pack(outcome))
 
     def drop(self, event: object, cause: str) -> None:
-        self.emit(
-            Dropped("click" if isinstance(event, Click) else "impression", cause, _size(event))
-        )
+        self.emit(Dropped(type(event).__name__.lower(), cause, _size(event)))
 
     def read(self, reader: Reader, read: Read, counts: bool, outside: bool, now: float) -> None:
         """Log a read that `reader` has just taken in. One from outside our slates is a choice."""
@@ -74,7 +75,28 @@ class Attribution:
         if teaches and (choice := self._choices.of(self.indexer, reader, read, now)):
             self.emit(choice)
 
-    def receive(self, table: Readers, arrival: Arrival, now: float) -> None:
+    def convert(self, table: Readers, event: Conversion, time: float) -> None:
+        reader = table.reader(event.user_id)
+        if any(event.conversion_id == known.conversion_id for known in reader.conversions):
+            self.drop(event, "duplicate")
+            return
+        apply(reader, event, time, self.settings.reader_cap)
+        self.emit(reader.conversions[-1])
+        self._credit(reader)
+        table.save(event.user_id, reader)
+
+    def _credit(self, reader: Reader) -> None:
+        self.outcomes += map(pack, conversions.credit(reader, self.settings.conversion_window))
+
+    def release(self, table: Readers, now: float) -> None:
+        """Take the clicks from mail that have been held for long enough."""
+        for arrival, by_scanner in scanners.released(table):
+            if by_scanner:
+                self.drop(arrival.event, "scanner")
+            else:
+                self.receive(table, arrival, now, screened=True)
+
+    def receive(self, table: Readers, arrival: Arrival, now: float, screened: bool = False) -> None:
         """Handle a click or an impression as it comes."""
         event = arrival.event
         assert isinstance(event, Click | Impression)
@@ -83,6 +105,10 @@ class Attribution:
         if self._take_repeat(table, key, slate, arrival):
             return
         if slate and isinstance(event, Click):
+            if slate.served.visit.mail and not screened:
+                if not scanners.hold(table, key, arrival):
+                    self.drop(event, "over_cap")
+                return
             event.site = event.site or slate.served.visit.site
         if slate and slate.page and not event.user_id:  # all that is known of them
             apply(reader, Click(slate.page), slate.served.visit.arrival, cap)
@@ -93,7 +119,7 @@ class Attribution:
             if isinstance(event, Click) and event.article_id not in slate.clicked:
                 # It earned nothing, but a repeat of it must not count as another read.
                 slate.clicked = [*slate.clicked[-MAX_REPORTED:], event.article_id]
-            table.save_slate(key, pack(slate), slate.served.visit.unlearned)
+            table.save_slate(key, pack(slate), slate.served.visit)
         elif event.visit_id:
             self._hold(table, key, reader, arrival)
         table.save(event.user_id, reader)
@@ -102,28 +128,31 @@ class Attribution:
         self, table: Readers, key: bytes, slate: OpenSlate | None, arrival: Arrival
     ) -> bool:
         """Whether this event has come before. All that a repeat can add is reading time."""
-        event, waiting = arrival.event, table.early_events(key)
+        event, waiting = arrival.event, table.waiting(EARLY, key)
         assert isinstance(event, Click | Impression)
-        event.timestamp = None
         if isinstance(event, Impression):
+            event.timestamp = None
             if slate or all(other.event != event for other in waiting):
                 return False
         elif not slate:
             if (longer := join_waiting(waiting, event)) is None:
                 return False
             if longer:
-                table.save_early(key, waiting)
+                table.save_waiting(EARLY, key, waiting)
                 return True
         elif event.article_id not in slate.clicked:
             return False
-        elif arrival.time - slate.served.visit.arrival > self.settings.attribution_window:
+        elif arrival.time - slate.served.visit.arrival > self.window(slate):
             self.drop(event, "late" if event.dwell_ms else "duplicate")
             return True
         elif self._dwell(slate, event):
-            table.save_slate(key, pack(slate), slate.served.visit.unlearned)
+            table.save_slate(key, pack(slate), slate.served.visit)
             return True
         self.drop(event, "duplicate")
         return True
+
+    def window(self, slate: OpenSlate) -> float:
+        return slate.served.visit.window or self.settings.attribution_window
 
     def _dwell(self, slate: OpenSlate, click: Click) -> bool:
         """Returns whether the click's reading time grew."""
@@ -141,7 +170,7 @@ class Attribution:
 
     def _hold(self, table: Readers, key: bytes, reader: Reader, arrival: Arrival) -> None:
         """Keep an event until its visit comes."""
-        event, waiting = arrival.event, table.early_events(key)
+        event, waiting = arrival.event, table.waiting(EARLY, key)
         assert isinstance(event, Click | Impression)
         held = sum(_size(a.event) for a in [*waiting, arrival])
         too_many = held > MAX_REPORTED or len(waiting) >= MAX_WAITING
@@ -153,14 +182,14 @@ class Attribution:
         ):
             self.drop(event, "over_cap")
         else:
-            table.save_early(key, [*waiting, arrival])
+            table.save_waiting(EARLY, key, [*waiting, arrival])
 
     def open_late(
         self, table: Readers, key: bytes, slate: OpenSlate, reader: Reader, new: bool, now: float
     ) -> None:
         """Log and keep a slate that events are waiting for. `new` is for one ranked just now."""
-        early, visit, slots = table.early_events(key), slate.served.visit, slate.served.slots
-        table.save_early(key, [])
+        early, visit, slots = table.waiting(EARLY, key), slate.served.visit, slate.served.slots
+        table.save_waiting(EARLY, key, [])
         times = [visit.arrival]
         for arrival in early:
             if isinstance(arrival.event, Click):
@@ -174,7 +203,7 @@ class Attribution:
         self.emit(slate.served)
         for arrival in early:
             self._match(slate, reader, arrival, now, waited=True)
-        table.save_slate(key, pack(slate), visit.unlearned)
+        table.save_slate(key, pack(slate), visit)
 
     def _match(
         self, slate: OpenSlate, reader: Reader, arrival: Arrival, now: float, waited: bool
@@ -182,7 +211,7 @@ class Attribution:
         """Apply an event that is not a repeat to its slate."""
         event, visit = arrival.event, slate.served.visit
         assert isinstance(event, Click | Impression)
-        if abs(arrival.time - visit.arrival) > self.settings.attribution_window:
+        if abs(arrival.time - visit.arrival) > self.window(slate):
             self.drop(event, "late" if arrival.time > visit.arrival else "unmatched")
             return
         if isinstance(event, Impression):
@@ -207,6 +236,9 @@ class Attribution:
         self, slate: OpenSlate, reader: Reader, click: Click, time: float, now: float
     ) -> None:
         article_id, visit, served = click.article_id, slate.served.visit, slate.served.slots
+        if visit.mail and not slate.reports:  # so it has been opened
+            places = {name: place for place, name in enumerate(served.article_ids, 1)}
+            self._report(slate, reader, places, None, now)
         if not visit.shown and not any(article_id in r.slots.article_ids for r in slate.reports):
             ours = article_id in served.article_ids
             position = served.article_ids.index(article_id) + 1 if ours else 1
@@ -222,8 +254,17 @@ class Attribution:
                 slate.clicked.append(article_id)
                 slate.dwell[article_id] = 0
                 self._dwell(slate, click)
+                if click.user_id:
+                    self._touch(reader, visit, click, time)
                 return
         self.drop(click, "unmatched")
+
+    def _touch(self, reader: Reader, visit: VisitRecord, click: Click, time: float) -> None:
+        happened = min(max(click.timestamp or time, visit.arrival), time)
+        capped = [click.article_id] if click.article_id in (visit.capped or ()) else None
+        touch = Touch(msgspec.structs.replace(visit, capped=capped), click.article_id, happened)
+        apply(reader, Touched.of(touch, self.settings), time, self.settings.reader_cap)
+        self._credit(reader)
 
     def _report(
         self,
@@ -262,7 +303,7 @@ class Attribution:
                 slots.policy = policy or slots.policy
                 self.emit(Shown(visit, slots, implied))
                 slate.reports.append(Report(slots, implied))
-            if visit.unlearned != "preview":
+            if visit.unlearned != "preview" and not visit.mail:
                 ids = [article_id for slots in parts for article_id in slots.article_ids]
                 apply(reader, Seen(hash_ids(ids).tobytes()), now, self.settings.reader_cap)
 
@@ -280,7 +321,7 @@ class Attribution:
         if not known:
             return None
         rows = b""
-        if not slate.served.visit.unlearned:
+        if slate.served.visit.teaches:
             rows = rows_as_of(self.indexer, slate, reader, known, len(positions), now)
         model, unknown = self.indexer.model.id, np.full(len(known), np.nan, np.float32).tobytes()
         places = list(known.values())

@@ -39,6 +39,6 @@ def mark_stale(effects: Effects, tables: Mapping[int, Readers], now: float) -> b
                 for slots in (slate.served.slots, *(report.slots for report in slate.reports)):
                     slots.rows = b""
                 table.close_slate(key)
-                table.save_slate(key, pack(slate), "stale")
+                table.save_slate(key, pack(slate), slate.served.visit)
                 changes_of_table[key] = table.changes.pop(key)
     return True

@@ -10,10 +10,13 @@ from streamrec.events import Visit
 from streamrec.hashes import positions_of
 from streamrec.ranking.filters import BARRED, ELIGIBLE, FILLER, LAST_RESORT, boosted
 from streamrec.ranking.index import Indexer
+from streamrec.ranking.preferences import preferred_by
 from streamrec.ranking.rank import Trace, rank
+from streamrec.ranking.request import BY_BANDIT
 from streamrec.ranking.scoring import Scores
+from streamrec.readers import repeats
 from streamrec.readers.reader import Reader
-from streamrec.state.labels import BANDITS, HOLDOUTS
+from streamrec.state.labels import FOLLOWING, HOLDOUTS
 from streamrec.times import format_time
 
 _LOG_SCORES = {feature.name for feature in features.LOG_SCORES}
@@ -85,6 +88,8 @@ def _place_in(trace: Trace, article_id: str, reader: Reader) -> dict[str, Any]:
     if allowed == FILLER:
         return {"why": "It is past the usual age, so it only fills a slot that would be empty."}
     if column >= len(tiers) or not pool.tiers[column]:
+        if want.policy == FOLLOWING:
+            return {"why": "This placement serves only what the reader follows."}
         why = (
             "Others fill --pool-size, so only a narrower filter, `candidates` or a pin reaches it."
         )
@@ -101,8 +106,13 @@ def _place_in(trace: Trace, article_id: str, reader: Reader) -> dict[str, Any]:
     why = f"It ranks {place} of {np.count_nonzero(pool.tiers)}, before a visit's own filters."
     headlines = positions_of(listing.stories, listing.articles["story"][[column]])
     copies = [c for c in headlines if same_edition(listing.articles[c], listing.articles[column])]
+    preferred, hashed = preferred_by(reader, listing), listing.hashed.hashes[column]
     if column in pool.pins[:, 0]:
         why = "It is pinned, so it is served in its slot unless a visit's filters leave it out."
+    elif preferred and column in preferred.muted:
+        why = "This reader has muted it, its section, its author or one of its tags."
+    elif hashed in repeats.barred(reader.served, want.placement or "", trace.index.second):
+        why = "This placement has served it to this reader, and does not repeat it yet."
     elif tiers[column] == BARRED:
         itself = reader.has_read(article_id)
         why = "This reader has read it." if itself else "This reader has read a copy of it."
@@ -112,12 +122,12 @@ def _place_in(trace: Trace, article_id: str, reader: Reader) -> dict[str, Any]:
     elif better := [listing.ids[other] for other in copies if other < len(ahead) and ahead[other]]:
         why += f" It cannot share a slate with {better[0]}, whose headline is nearly the same."
     if factor != 1 and allowed == ELIGIBLE:
-        why += f" Editors' boosts multiply its score by {factor:.3g}."
+        why += f" Boosts, goals and follows multiply its score by {factor:.3g}."
     if want.entitlements and not want.plan.options.show_locked:
         why += f" Only a visit with the entitlement {want.entitlements[0]} gets it."
     if held_out := want.policy in HOLDOUTS.values():
         why += " This reader is in the holdout, which is ranked by popularity alone."
-    if want.policy in BANDITS.values():
+    if want.rules.scored_by == BY_BANDIT:
         parts = _parts(trace, scores, column)
     else:
         parts = [{"name": "popularity" if held_out else want.policy, "contribution": plain}]

@@ -8,14 +8,16 @@ from streamrec.arrays import Array, inlined, kernel
 from streamrec.bandit.features import COMPARED
 from streamrec.bandit.inputs import SHOWINGS
 from streamrec.catalog.duplicates import same_edition
-from streamrec.catalog.facets import ENTITLEMENT, FACETS, SITE
+from streamrec.catalog.facets import ENTITLEMENT, FACETS, LINKED, SITE
 from streamrec.hashes import ALL_BITS, Postings, find, hash_joined, posted
+from streamrec.ranking.goals import Goals
 from streamrec.ranking.index import Index
 from streamrec.ranking.listing import OLDEST_FILLER, Listing
 from streamrec.ranking.pairs import Profile
-from streamrec.ranking.request import Plan, Rules, Want, filters_of
+from streamrec.ranking.preferences import FAVOUR, Preferred
+from streamrec.ranking.request import BY_BANDIT, Plan, Rules, Want, filters_of
 from streamrec.readers.reader import MAX_HISTORY
-from streamrec.state.labels import GIVEN
+from streamrec.state.labels import FOLLOWING, GIVEN
 from streamrec.times import parse_duration
 
 BARRED, FILLER, LAST_RESORT, ELIGIBLE = range(4)  # an article's tier
@@ -24,7 +26,7 @@ NO_CENTRE = np.zeros(0, np.float32)
 _ENOUGH = MAX_HISTORY + 100  # a pool of this size fills any slate, whatever its reader has read
 _KEPT_POOLS = 256
 _LEAST, _MOST = 1e-6, 1e6  # of all an article's boosts together
-_FACET_OF = {name: f for f in FACETS for name in (f.require, f.exclude) if name}
+_FACET_OF = {name: f for f in (*FACETS, LINKED) for name in (f.require, f.exclude) if name}
 
 
 class Pool(NamedTuple):
@@ -37,29 +39,38 @@ class Pool(NamedTuple):
     centre: Array = NO_CENTRE  # the mean of the candidates' `COMPARED` features
 
 
-def pool_for(index: Index, want: Want) -> Pool:
+def pool_for(index: Index, want: Want, goals: Goals, preferred: Preferred | None) -> Pool:
     """Filters come before --pool-size, so they reach every live article."""
     if want.policy == GIVEN:
-        return _laid_out(index, want)
+        return _laid_out(index, want, preferred)
     pinned = bool(index.listing.pins) and want.placement
-    key = want.plan, want.filters, want.entitlements, want.site, pinned
+    key = want.plan, want.filters, want.entitlements, want.site, pinned, goals
     if (pool := index.pools.get(key)) is None:
-        pool = _filtered(index, want)
+        pool = _filtered(index, want, goals)
         if len(index.pools) < _KEPT_POOLS:
             index.pools[key] = pool
-    if want.candidates is None:
-        return pool
-    named = index.listing.columns(want.candidates)
-    named = np.unique(named[named >= 0])
-    centre = index.scorer.features[named[:, None], COMPARED].sum(axis=0) / max(1, len(named))
-    return pool._replace(tiers=_only(pool.allowed, named), centre=centre)
+    if want.candidates is not None:
+        named = index.listing.columns(want.candidates)
+        named = np.unique(named[named >= 0])
+        centre = index.scorer.features[named[:, None], COMPARED].sum(axis=0) / max(1, len(named))
+        pool = pool._replace(tiers=_only(pool.allowed, named), centre=centre)
+    if want.policy == FOLLOWING:
+        followed = preferred.followed if preferred else np.zeros(0, np.int64)
+        followed = followed if want.candidates is None else np.intersect1d(followed, named)
+        return pool._replace(tiers=_only(pool.allowed, followed))
+    if preferred and len(preferred.followed) and want.rules.scored_by == BY_BANDIT:
+        boosts = pool.boosts.copy() if len(pool.boosts) else np.ones(len(pool.allowed), np.float32)
+        boosts[preferred.followed] *= FAVOUR
+        return pool._replace(boosts=boosts)
+    return pool
 
 
-def _laid_out(index: Index, want: Want) -> Pool:
+def _laid_out(index: Index, want: Want, preferred: Preferred | None) -> Pool:
     """Each candidate that this site may serve is pinned to its place. The page has it already."""
     listing = index.listing
     named = listing.columns(dict.fromkeys(want.candidates or ()))
     named = named[named >= 0]
+    named = named[~np.isin(named, preferred.muted)] if preferred else named
     named = named[_on_site(listing, want.site)[named]][: want.rules.slots]
     allowed = np.zeros(len(listing), np.uint8)
     allowed[named] = ELIGIBLE
@@ -73,7 +84,7 @@ def _on_site(listing: Listing, site: str | None) -> Array:
     return served
 
 
-def _filtered(index: Index, want: Want) -> Pool:
+def _filtered(index: Index, want: Want, goals: Goals) -> Pool:
     listing, options = index.listing, want.plan.options
     passed = ~listing.locked | bool(options.show_locked)
     if want.entitlements:
@@ -87,6 +98,8 @@ def _filtered(index: Index, want: Want) -> Pool:
     allowed, aged = passed * np.uint8(ELIGIBLE), slice(listing.live, None)
     if len(boosts := _boosts(index, want.plan)):
         allowed[passed & (boosts == 0)] = LAST_RESORT
+    if goals:
+        boosts = index.conversion_rates.worth(goals) * (boosts if len(boosts) else 1)
     if options.max_age is not None:
         allowed *= listing.born >= index.second - parse_duration(options.max_age)
     else:
@@ -150,7 +163,7 @@ def eligibility(
 ) -> tuple[Array, Array]:
     """Each article's tier for this reader, and the column pinned to each slot or -1.
 
-    A filter, a paywall or an `excluded` story bars a pin too. Having read the article does not.
+    A filter, a paywall or an `excluded` story bars a pin too. Having read or muted it does not.
     """
     tiers, pinned = pool.tiers.copy(), np.full(rules.slots, -1)
     for i in range(len(excluded)):

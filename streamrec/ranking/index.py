@@ -1,5 +1,6 @@
 """The index: all that ranking needs of the catalog and the bandit, as of one moment."""
 
+import copy
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from streamrec.bandit.features import NAMES, OWN, PAIR_AT
 from streamrec.bandit.inputs import Articles
 from streamrec.bandit.snapshot import Snapshot
 from streamrec.catalog.catalog import Catalog
+from streamrec.catalog.placements import Placement
 from streamrec.catalog.vectors import Vectors
 from streamrec.hashes import Hashed, Postings
 from streamrec.nrms.model import Model
+from streamrec.ranking.goals import NO_RATES, ConversionRates, GoalModels
 from streamrec.ranking.headlines import HeadlineTests
 from streamrec.ranking.listing import Listing
 from streamrec.ranking.request import BY_READS, Plans, Rules, Want
@@ -72,8 +75,9 @@ class Index:
         settings: Settings,
         now: float,
         tests: HeadlineTests | None = None,
+        conversion_rates: ConversionRates = NO_RATES,
     ) -> None:
-        self.tests = tests
+        self.tests, self.conversion_rates = tests, conversion_rates
         self.listing, self.plans, self.model, self.settings = listing, plans, model, settings
         self.second, self.version = int(now), snapshot.shared.version
         self.pools: dict[Any, Any] = {}  # `filters.pool_for` keeps its results here
@@ -116,6 +120,7 @@ class Indexer:
         self._listing: Listing | None = None
         self._plans = Plans(catalog.placements, settings)
         self._index: Index | None = None
+        self._goals = GoalModels()
 
     def index(self, now: float) -> Index:
         """Of all that can be served. It is the last one, if that still holds in this second."""
@@ -125,8 +130,9 @@ class Indexer:
             tests, listing, trials = index and index.tests, parts[0], self.snapshot.trials
             if not tests or (tests.listing, tests.version) != (listing, trials.version):
                 tests = HeadlineTests(listing, trials) if len(listing.tested) else None
+            rates = self._goals.rates(self.snapshot.goals, parts[1].goals, listing, now)
             index = self._index = Index(
-                *parts, self.snapshot, self.model, self.settings, now, tests
+                *parts, self.snapshot, self.model, self.settings, now, tests, rates
             )
         return index
 
@@ -142,6 +148,14 @@ class Indexer:
         listing = Listing(self.catalog, rows, self.listing(now).archive, now)
         parts = snapshot or self.snapshot, self.model, settings or self.settings
         return Index(listing, self.plans(), *parts, now)
+
+    def drafted(self, name: str, draft: Placement, now: float) -> Index:
+        """The index as it would be if this placement were saved."""
+        other, catalog = copy.copy(self), copy.copy(self.catalog)
+        catalog.placements = self.catalog.placements.with_draft(name, draft, now)
+        other.catalog, other._goals = catalog, copy.copy(self._goals)
+        other._plans = Plans(catalog.placements, self.settings)
+        return other.index(now)
 
     def listing(self, now: float) -> Listing:
         last, longest_age = self._listing, self.plans().longest_age

@@ -45,6 +45,11 @@ class Archive(NamedTuple):
         table = hash_table(facts["hash"].copy())
         return cls(catalog.version, table, facts, catalog.vectors.rows, facts[:0])
 
+    def facts_of(self, hashes: Array) -> Array:
+        """Of those ids that it has."""
+        rows = find_all(self.table, hashes)
+        return self.facts[rows[rows >= 0]]
+
     def vectors_of(self, article_ids: Iterable[str]) -> Array:
         """Zero for an article that has none."""
         rows = find_all(self.table, hash_ids(article_ids))

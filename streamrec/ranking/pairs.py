@@ -39,7 +39,7 @@ class Profile(NamedTuple):
     vectors: Array  # NRMS's user vector and the page's, each at unit length or zero
     x: Array
     values: Array  # as in `Pairs`, like `on_article`
-    read: Array  # for each column: true if they have read the article or a copy, which bars it
+    read: Array  # for each column: true if they have read the article or a copy, or muted it
     history: Array  # the vectors of their newest reads, at unit length
     interests: Interests
     on_article: float

@@ -18,18 +18,21 @@ from streamrec.arrays import Array, Box, kernel
 from streamrec.catalog.placements import Placement
 from streamrec.events import Visit
 from streamrec.ranking.filters import Pool, boosted, boosts_of, eligibility, facts_of, pool_for
+from streamrec.ranking.goals import sought
 from streamrec.ranking.index import Index, Scorer
 from streamrec.ranking.interests import main_only, mix_of, with_interests
 from streamrec.ranking.pairs import Profile, compare
+from streamrec.ranking.preferences import preferred_by, with_follows
 from streamrec.ranking.request import BY_BANDIT, Plan, Request, Rules, Want
 from streamrec.ranking.scoring import Scores, rough_scores, score
 from streamrec.ranking.selection import fill, shortlist
 from streamrec.ranking.slates import describe, slate_of
+from streamrec.readers import repeats
 from streamrec.readers.reader import Reader
 from streamrec.state.labels import GIVEN
 from streamrec.state.messages import Slate
 
-SHORTLIST = 32  # how many articles are scored in full at first, or three for each slot
+SHORTLIST = 40  # how many articles are scored in full at first, or three for each slot
 
 _UNEDITED = Plan(Placement(show_locked=True))
 
@@ -71,20 +74,29 @@ def rank(
 
     `reader` has had the visit applied. Nothing changes but caches, and `traces` if it is given.
     """
-    # 1. Filter: the articles that each slate's site, facets, paywall and candidates allow.
-    pools = [pool_for(index, want) for want in request.wants]
+    # 1. Filter: the articles that each slate's site, facets, paywall and candidates allow, with
+    # the factors that editors' boosts, the placement's goals and the reader's follows give them.
+    preferred = preferred_by(reader, index.listing)
+    pools = [pool_for(index, w, sought(w, reader, now), preferred) for w in request.wants]
     # 2. Compare the reader with those articles, once for the whole page.
     mixed = any(want.rules.mixed for want in request.wants)
     profile = compare(index, reader, request.on_article, _in_any(pools), mixed, now)
+    if preferred:
+        profile.read[preferred.muted[preferred.muted < len(profile.read)]] = True
     slates: list[Slate] = []
     above, tests = list[str](), index.tests
     for want, pool in zip(request.wants, pools, strict=True):
         barred = want.exclude + above if want.policy != GIVEN else []
         rules, excluded = index.rules_for(want), facts_of(index, barred)
+        if want.plan.repeat_after and want.policy != GIVEN:
+            spent = repeats.barred(reader.served, want.placement or "", now)
+            excluded = np.concatenate([excluded, index.listing.archive.facts_of(spent)])
         described, trace = _choose(index.boxed_scorer, profile, pool, rules, excluded)
         # 8. Choose a headline for each story that has a test.
         chosen = tests.choose(described[0], reader.headlines, request.reader) if tests else None
         slates.append(slate_of(index, want, described, chosen))
+        if preferred:
+            slates[-1].causes = with_follows(slates[-1].causes, described[0], want, preferred)
         above += slates[-1].slots.article_ids
         if traces is not None:
             traces.append(Trace(index, profile, want, rules, pool, excluded, *trace))
@@ -97,7 +109,7 @@ def _choose(
 ) -> tuple[tuple[Any, ...], tuple[int, float]]:
     """The steps for one slate. They are compiled, since Python's own time would be most of it."""
     scorer: Scorer = box.value
-    # 3. Leave out what the reader has read, and what the page has already.
+    # 3. Leave out what the reader has read or muted, and what the page has already.
     tiers, pins = eligibility(pool, profile, rules, excluded, scorer.articles, scorer.stories)
     # 4. Retrieve a shortlist by a rough score, and more for each of the reader's interests.
     # 5. Score it in full. 6. Fill the slots, following the interests' shares.

@@ -9,7 +9,7 @@ import msgspec
 from streamrec.bandit.reward import REWARDS
 from streamrec.bandit.snapshot import Snapshot
 from streamrec.catalog.catalog import Catalog
-from streamrec.events import Click, Impression, Recommendation, Visit
+from streamrec.events import Click, Conversion, Impression, Recommendation, Visit
 from streamrec.nrms.model import Model
 from streamrec.ranking import accounts
 from streamrec.ranking.attribution import Attribution
@@ -17,14 +17,24 @@ from streamrec.ranking.headlines import unannounced
 from streamrec.ranking.index import Indexer
 from streamrec.ranking.rank import rank
 from streamrec.ranking.request import Request, Want
-from streamrec.ranking.slates import recommendation
-from streamrec.readers.changes import Assigned, Seen, apply, signs_in
-from streamrec.readers.partition import Readers
+from streamrec.ranking.slates import note_served, recommendation
+from streamrec.readers import conversions
+from streamrec.readers.changes import apply, signs_in
+from streamrec.readers.partition import EARLY, Readers
 from streamrec.readers.reader import Reader
 from streamrec.readers.slates import OpenSlate, pack_new_slate
 from streamrec.settings import Settings
 from streamrec.state.codec import pack
-from streamrec.state.messages import Answered, Arrival, Erase, Handover, Merge, Progress, Slate
+from streamrec.state.messages import (
+    Answered,
+    Arrival,
+    Erase,
+    Handover,
+    Merge,
+    Prefer,
+    Progress,
+    Slate,
+)
 from streamrec.state.outcomes import Dropped, Served, Tested, VisitRecord
 from streamrec.times import format_time
 
@@ -82,13 +92,19 @@ class Ranker:
             erased = bool(table.erasures and user_id and table.is_erased(user_id, time))
             if isinstance(event, Visit | Answered):
                 self._visit(table, arrival, erased, effects, timestamp, now)
-            elif isinstance(event, Click | Impression):
+            elif isinstance(event, Click | Impression | Conversion):
                 if erased:
                     attribution.drop(event, "erased")
+                elif isinstance(event, Conversion):
+                    attribution.convert(table, event, time)
                 else:
                     attribution.receive(table, arrival, now)
             elif isinstance(event, Progress):
                 table.note(event)
+                attribution.release(table, now)
+            elif isinstance(event, Prefer) and not erased:
+                apply(reader := table.reader(user_id), event, time, self.settings.reader_cap)
+                table.save(user_id, reader)
             elif isinstance(event, Erase):
                 outcomes, messages = accounts.erase(table, event, time)
                 attribution.outcomes += map(pack, outcomes)
@@ -96,7 +112,7 @@ class Ranker:
             elif isinstance(event, Handover) and not erased:
                 effects.messages += accounts.hand_over(table, event, time)
             elif isinstance(event, Merge) and not erased:
-                accounts.merge(table, event, time)
+                attribution.outcomes += map(pack, accounts.merge(table, event, time))
         for partition in sorted({partition for partition, _ in arrivals}):
             table = self.partitions[partition]
             for arrival in table.evict(effects.evicted):
@@ -155,7 +171,7 @@ class Ranker:
         unlearned = "erased" if erased else "stale" if stale else None if stored else "preview"
         if not unlearned and not reader.spend(len(request.wants), settings.reader_cap):
             unlearned = "over_cap"
-        if not unlearned and self.snapshot.shared.tracker_is_down(time):
+        if not unlearned and self.snapshot.shared.tracker_is_down(time) and not visit.mail:
             unlearned = "no_clicks"
 
         # 3. Rank, answer, and keep each slate for its clicks.
@@ -165,18 +181,17 @@ class Ranker:
             slates = rank(self.indexer.index(now), _unclicked(table, request, reader), request, now)
         for want, slate in zip(request.wants, slates, strict=True):
             slots, key = slate.slots, (visit.user_id or visit.visit_id).encode()
-            value = _json(recommendation(visit, want, slate, timestamp, stale))
+            value = _json(recommendation(visit, reader, want, slate, timestamp, stale))
             counted = slots.policy, stale, len(slots.reasons) < want.rules.slots, slots.reasons
             effects.answers.append(Answer(key, value, arrival, *counted, want.key, due))
-            cause = unlearned or _passed_limit(table, slate, time)
-            served = self._served(visit, want, slate, time, cause, request.shown)
+            cause = unlearned or _passed_limit(table, want, slate, time)
+            served = self._served(visit, want, slate, time, cause)
+            served.visit.converted = conversions.kinds_of(reader, want.entitlements, time) or None
             self._open(
                 table, want.key, OpenSlate(served, visit.article_id), reader, not answered, now
             )
-            if request.shown and not stale:
-                apply(reader, Seen(slate.hashes), now, settings.reader_cap)
-            if slots.headlines and not stale:
-                apply(reader, Assigned(slots.headlines), now, settings.reader_cap)
+            if not stale:
+                note_served(reader, want, slate, now, settings.reader_cap)
         if stored:
             table.save(visit.user_id, reader)
 
@@ -184,53 +199,50 @@ class Ranker:
         """An id that comes again after the attribution window is a new visit's."""
         for want in request.wants:
             if earlier := table.slate(want.key):
-                if time - earlier.served.visit.arrival <= self.settings.attribution_window:
+                if time - earlier.served.visit.arrival <= self._attribution.window(earlier):
                     return True
                 table.close_slate(want.key)
         return False
 
     def _served(
-        self,
-        visit: Visit,
-        want: Want,
-        slate: Slate,
-        time: float,
-        unlearned: str | None,
-        shown: bool,
+        self, visit: Visit, want: Want, slate: Slate, time: float, unlearned: str | None
     ) -> Served:
         names = ("", None) if unlearned == "erased" else (want.visit_id, visit.user_id)
         rivals = slate.choices, slate.matching_rivals
         visibility = self.snapshot.visibility(want.placement, visit.user_id)
         record = VisitRecord(
-            time, unlearned, *names, want.placement, shown, *rivals, visibility, slate.placed
+            time, unlearned, *names, want.placement, want.shown, *rivals, visibility, slate.placed
         )
         record.usual_worth = REWARDS[self.settings.reward].usual(self.snapshot.shared.reading_times)
         record.capped, record.site = slate.capped, want.site
-        slots = msgspec.structs.replace(slate.slots, rows=b"") if unlearned else slate.slots
+        record.window, record.mail = want.window, want.mail
+        slots = slate.slots if record.teaches else msgspec.structs.replace(slate.slots, rows=b"")
         return Served(record, slots, slate.causes)
 
     def _open(
         self, table: Readers, key: bytes, slate: OpenSlate, reader: Reader, new: bool, now: float
     ) -> None:
         """Log a slate, keep it for its clicks, and apply those that came before it."""
-        unlearned, attribution = slate.served.visit.unlearned, self._attribution
-        if unlearned == "erased":
+        visit, attribution = slate.served.visit, self._attribution
+        if visit.unlearned == "erased":
             attribution.emit(slate.served)
-        elif table.early_events(key):
+        elif table.waiting(EARLY, key):
             attribution.open_late(table, key, slate, reader, new, now)
         else:
             attribution.outcomes.append(packed := pack(slate.served))
-            table.save_slate(key, pack_new_slate(packed, slate.page), unlearned)
+            table.save_slate(key, pack_new_slate(packed, slate.page), visit)
 
 
-def _passed_limit(table: Readers, slate: Slate, time: float) -> str | None:
-    return "address_cap" if slate.over_address_cap else None if table.has_room(time) else "overload"
+def _passed_limit(table: Readers, want: Want, slate: Slate, time: float) -> str | None:
+    if slate.over_address_cap or slate.named_by_page:
+        return "preview" if slate.named_by_page else "address_cap"
+    return None if table.has_room(time, want.window) else "overload"
 
 
 def _unclicked(table: Readers, request: Request, reader: Reader) -> Reader:
     """Without the clicks on this very visit that overtook it, which would bar their articles."""
     if not table.early:
         return reader
-    early = [arrival.event for want in request.wants for arrival in table.early_events(want.key)]
+    early = [arrival.event for want in request.wants for arrival in table.waiting(EARLY, want.key)]
     clicked = [event.article_id for event in early if isinstance(event, Click)]
     return reader.without(clicked) if clicked else reader

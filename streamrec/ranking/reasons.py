@@ -31,10 +31,11 @@ _PLAIN = {
     "section": "From a section that you read",
     "page": "Related to what you are reading",
     "context": "Popular with readers like you",
+    "followed": "From what you follow",
 }
 FOR_EDITORS = {
     "pinned": "An editor pinned it.",
-    "boosted": "An editor boosted it.",
+    "boosted": "An editor boosted it, or it served the placement's goals.",
     "explored": "It was being tried out, to learn how readers take to it.",
     "popular": "Readers were clicking it, or reading it.",
     "most-read": "It was among the most read.",
@@ -44,6 +45,7 @@ FOR_EDITORS = {
     "section": "This reader often read its section.",
     "page": "It goes with the story that they were reading.",
     "context": "It did well with readers in the same place, or on the same device.",
+    "followed": "This reader follows its section, its author or one of its tags.",
     "ranked": "It had the best score.",
 }
 _REASONS = [Reason(kind, _PLAIN[kind]) for kind in SLOT_CAUSES]

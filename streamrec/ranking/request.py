@@ -17,10 +17,11 @@ from streamrec.catalog.placements import EVERYWHERE, Boost, Placement, Variant
 from streamrec.events import Count, Visit, Widget
 from streamrec.events.fields import MOST_SLOTS
 from streamrec.readers.partition import visit_key
-from streamrec.settings import Settings
+from streamrec.settings import HOUR, USUAL_LIFE, Settings
 from streamrec.state import labels
-from streamrec.state.labels import BANDITS, GIVEN, HOLDOUTS, PERSONAL, RELATED
+from streamrec.state.labels import BANDITS, FOLLOWING, GIVEN, HOLDOUTS, PERSONAL, RELATED
 from streamrec.state.outcomes import Placed
+from streamrec.times import parse_duration
 
 Filters = tuple[tuple[str, tuple[str, ...]], ...]  # each one's field, and its labels
 
@@ -29,7 +30,9 @@ Filters = tuple[tuple[str, tuple[str, ...]], ...]  # each one's field, and its l
 BY_BANDIT, BY_PAGE, BY_CLICKS, BY_AGE, BY_READS = range(-2, 3)
 SCORED_BY = {labels.POPULAR: BY_CLICKS, labels.LATEST: BY_AGE, GIVEN: BY_AGE, RELATED: BY_PAGE}
 SCORED_BY |= dict.fromkeys((labels.MOST_READ, labels.MOST_READ_HOLDOUT), BY_READS)
-SCORED_BY |= dict.fromkeys(BANDITS.values(), BY_BANDIT)
+SCORED_BY |= dict.fromkeys((*BANDITS.values(), FOLLOWING), BY_BANDIT)
+
+LONGEST_FOR_A_PAGE = 2 * HOUR  # a placement whose own attribution window is longer is for mail
 
 _FILTERS = [name for facet in FACETS for name in (facet.require, facet.exclude) if name]
 _filter_values = attrgetter(*_FILTERS)
@@ -43,6 +46,8 @@ class Plan:
     options: Placement
     boosts: Sequence[Boost] = ()  # its own, and those that hold everywhere
     placed: Placed | None = None
+    window: float | None = None  # these two are its durations, in seconds
+    repeat_after: float | None = None
 
 
 class Rules(NamedTuple):
@@ -73,6 +78,9 @@ class Want(Struct, gc=False):
     exclude: list[str]
     rules: Rules
     site: str | None
+    shown: bool  # it counts as shown when served; otherwise only as impressions report
+    window: float | None  # these two are as in `VisitRecord`
+    mail: bool
 
 
 class Request(Struct, gc=False):
@@ -80,7 +88,6 @@ class Request(Struct, gc=False):
 
     wants: list[Want]
     on_article: bool
-    shown: bool  # its slates count as shown when served; otherwise only as impressions report
     reader: str  # their id, or the visit's
 
 
@@ -94,16 +101,14 @@ class Plans:
         self._unplaced = Plan(Placement(), everywhere.boosts or ())
         changes = [change for change in placements.in_force() if change.name != EVERYWHERE]
         self._placed = {change.name: self._plans_of(change) for change in changes}
+        plans = [plan for its, _ in self._placed.values() for plan in its]
+        self.goals = frozenset(kind for plan in plans for kind in plan.options.goals or ())
 
     def request(self, visit: Visit, arrival: float, variant: str | None = None) -> Request:
         """A preview may name a `variant`, in place of the reader's own."""
         widgets = zip(slate_ids(visit), visit.widgets or [_NO_WIDGET], strict=True)
         wants = [self._want(visit, name, widget, arrival, variant) for name, widget in widgets]
-        if (reports := visit.reports_impressions) is None:
-            reports = self._settings.learn_from == "impressions"
-        return Request(
-            wants, visit.article_id is not None, not reports, visit.user_id or visit.visit_id
-        )
+        return Request(wants, visit.article_id is not None, visit.user_id or visit.visit_id)
 
     def _want(
         self, visit: Visit, name: str, widget: Widget, arrival: float, variant: str | None
@@ -138,9 +143,17 @@ class Plans:
             variety > 0 and scored_by == BY_BANDIT,
         )
         filters = filters_of(visit) + (() if widget is _NO_WIDGET else filters_of(widget))
+        site = visit.site or options.site
+        if visit.needs_url:
+            filters += (("needs_url", ("", site or "")),)
         exclude = [visit.article_id or "", *(visit.exclude or ()), *(widget.exclude or ())]
         allowed = filters, tuple(visit.entitlements or ()), candidates, exclude
-        return Want(name, key, placement, plan, policy, *allowed, rules, visit.site or options.site)
+        if (reports := visit.reports_impressions) is None:
+            reports = settings.learn_from == "impressions"
+        window = plan.window or (USUAL_LIFE if visit.mail else None)
+        mail = visit.mail or (window or 0) > LONGEST_FOR_A_PAGE
+        counted = site, not (reports or mail), window, mail
+        return Want(name, key, placement, plan, policy, *allowed, rules, *counted)
 
     def _plan(self, placement: str | None, reader: str, variant: str | None) -> Plan:
         if placement not in self._placed:
@@ -159,7 +172,10 @@ class Plans:
         for variant in variants:
             options = change.value.under(variant)
             placed = Placed(change.version, variant.name if variant else None, change.experiment)
-            plans.append(Plan(options, [*self._unplaced.boosts, *(options.boosts or ())], placed))
+            boosts = [*self._unplaced.boosts, *(options.boosts or ())]
+            durations = options.attribution_window, options.repeat_after
+            window, repeat_after = (parse_duration(each) if each else None for each in durations)
+            plans.append(Plan(options, boosts, placed, window, repeat_after))
         shares = list(accumulate(variant.share for variant in change.value.variants or ()))
         return plans, [share / shares[-1] for share in shares[:-1]]
 

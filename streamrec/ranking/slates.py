@@ -18,6 +18,8 @@ from streamrec.ranking.pairs import Profile
 from streamrec.ranking.request import BY_CLICKS, Rules, Want
 from streamrec.ranking.scoring import Scores
 from streamrec.ranking.selection import Slots
+from streamrec.readers.changes import Assigned, Seen, Spent, apply
+from streamrec.readers.reader import Reader
 from streamrec.state import outcomes
 from streamrec.state.labels import PERSONAL, REASONS
 from streamrec.state.messages import Slate
@@ -67,7 +69,7 @@ def slate_of(index: Index, want: Want, described: tuple[Any, ...], chosen: Chose
 
 
 def recommendation(
-    visit: Visit, want: Want, slate: Slate, timestamp: str, stale: bool
+    visit: Visit, reader: Reader, want: Want, slate: Slate, timestamp: str, stale: bool
 ) -> Recommendation:
     """Its `items` is raw JSON. The mode and the variant are those that ranked it, wherever."""
     slots, variant = slate.slots, slate.placed.variant if slate.placed else None
@@ -78,7 +80,19 @@ def recommendation(
     answer = Recommendation(*names, timestamp, *chosen_by, stale, items, mode, variant)
     answer.learn, answer.article_id, answer.context = visit.learn, visit.article_id, visit.context
     answer.site = want.site
+    if want.mail:
+        answer.new_reader = not reader.last_reads(1)
     return answer
+
+
+def note_served(reader: Reader, want: Want, slate: Slate, now: float, cap: int) -> None:
+    """What a reader keeps of a slate that they were given."""
+    if want.shown:
+        apply(reader, Seen(slate.hashes), now, cap)
+    if slate.slots.headlines:
+        apply(reader, Assigned(slate.slots.headlines), now, cap)
+    if want.plan.repeat_after and want.placement:
+        apply(reader, Spent(slate.hashes, want.placement, now + want.plan.repeat_after), now, cap)
 
 
 @inlined

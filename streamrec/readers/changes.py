@@ -2,13 +2,16 @@
 
 from msgspec import Struct
 
-from streamrec.events import Click, Impression, Visit
+from streamrec.events import Click, Conversion, Impression, Visit
+from streamrec.events.preferences import NOTHING, changed
+from streamrec.readers import conversions, repeats
 from streamrec.readers.assignments import after_assigning
 from streamrec.readers.reader import EARLIER, SESSION_GAP, Reader
 from streamrec.readers.showings import after_showing
+from streamrec.settings import Settings
 from streamrec.state.codec import SEPARATOR
-from streamrec.state.messages import Merge
-from streamrec.state.outcomes import SITE_LABEL, Read
+from streamrec.state.messages import Merge, Prefer
+from streamrec.state.outcomes import SITE_LABEL, Read, Touch
 
 MOST_FORMER_IDS = 16
 _SITE = SITE_LABEL.encode()
@@ -26,7 +29,29 @@ class Assigned(Struct, gc=False):
     assignments: bytes
 
 
-Change = Visit | Click | Impression | Seen | Assigned | Merge
+class Spent(Struct, gc=False):
+    """A placement has served these articles, and may not repeat them until then."""
+
+    hashes: bytes
+    placement: str
+    until: float
+
+
+class Touched(Struct, gc=False):
+    """A click of theirs was credited to a slate, and may earn a conversion."""
+
+    touch: Touch
+    kept_for: float
+
+    @classmethod
+    def of(cls, touch: Touch, settings: Settings) -> "Touched":
+        """For twice the window, since a conversion may be sent long after its `timestamp`."""
+        return cls(touch, 2 * settings.conversion_window)
+
+
+Change = (
+    Visit | Click | Impression | Conversion | Prefer | Merge | Seen | Assigned | Spent | Touched
+)
 
 
 def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
@@ -40,15 +65,30 @@ def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
     if isinstance(event, Assigned):
         reader.headlines = after_assigning(reader.headlines, event.assignments).tobytes()
         return None
+    if isinstance(event, Spent):
+        entries = repeats.entries(event.hashes, event.placement, event.until)
+        reader.served = repeats.joined(reader.served, entries, time)
+        return None
+    if isinstance(event, Touched):
+        reader.touches = conversions.with_touch(reader.touches, event.touch, time - event.kept_for)
+        reader.touches_until = max(reader.touches_until, event.touch.time + event.kept_for)
+        return None
     if isinstance(event, Merge):
         apply(reader, Assigned(event.headlines), time, cap)
+        reader.preferences = changed(reader.preferences, event.preferences or NOTHING, NOTHING)
+        reader.served = repeats.joined(reader.served, event.served, time)
         # The joined reads are the newest, but for the page that the reader is on.
         page = reader.reads()[-1:] if abs(time - reader.read_at) < SESSION_GAP else []
         for article_id in event.history + page:
             reader.append(article_id)
         return None
     reader.note_activity(time, cap)
-    if isinstance(event, Impression):
+    if isinstance(event, Prefer):
+        reader.preferences = changed(reader.preferences, event.add, event.remove)
+        reader.preferred_at = max(reader.preferred_at, int(1000 * time))
+    elif isinstance(event, Conversion):
+        reader.conversions = conversions.with_another(reader.conversions, event, time)
+    if isinstance(event, Impression | Prefer | Conversion):
         return None
     if isinstance(event, Visit) and (context := event.context):
         reader.context = SEPARATOR.join([f"{k}={context[k]}".encode() for k in sorted(context)])
@@ -66,6 +106,14 @@ def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
             reader.append(article_id)
         reader.read_at = time
     return read
+
+
+def handed_over(reader: Reader, user_id: str, to: str) -> Merge | None:
+    """An id that has signed in, or has joined another, keeps its history: the device is shared."""
+    if reader.former_ids or reader.joined_to:
+        return None
+    kept = reader.headlines, reader.preferences, reader.touches, reader.served
+    return Merge(to, user_id, reader.reads(), *kept)
 
 
 def signs_in(reader: Reader, visit: Visit) -> str | None:

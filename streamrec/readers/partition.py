@@ -1,9 +1,10 @@
-"""One partition's readers, open slates, early events and erasures, with their stored records."""
+"""One partition's readers, open slates, waiting events and erasures, with their stored records."""
 
 import hashlib
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from functools import partial
 from itertools import islice, takewhile
 from typing import NamedTuple, TypeVar
 
@@ -14,10 +15,12 @@ from streamrec.readers.slates import OpenSlate, peek_visit, unpack_slate
 from streamrec.settings import Settings
 from streamrec.state.codec import POSITION, SEPARATOR, migrated, pack, unknown_kind, unpack
 from streamrec.state.messages import ARRIVALS, Arrival, Progress
+from streamrec.state.outcomes import VisitRecord
 
-READER, SLATE, EARLY, ERASURE = b"r", b"s", b"e", b"x"
+READER, SLATE, EARLY, HELD, ERASURE = b"r", b"s", b"e", b"h", b"x"
 # From one table in one step, so that the tombstones fit in a transaction. A step adds fewer.
 _MOST_EVICTED = 5000
+_CLOSING = 60.0  # past a window of its own, a slate stays for the clicks that are being held
 _T = TypeVar("_T")
 
 
@@ -40,7 +43,7 @@ class Names(NamedTuple):
 
 
 def names_in(key: bytes) -> Names:
-    """Those in the key of a reader, a slate or early events. Either may be empty."""
+    """Those in the key of a reader, a slate or waiting events. Either may be empty."""
     user_id, _, visit_id = key[1:].partition(SEPARATOR)
     return Names(user_id.decode(errors="replace"), visit_id.decode(errors="replace"))
 
@@ -66,12 +69,18 @@ class Readers:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.readers: OrderedDict[bytes, Reader] = OrderedDict()
+        self.dormant: OrderedDict[bytes, Reader] = OrderedDict()  # see `Reader.lasting`
         # Slates that teach nothing are kept apart, so that a flood of them evicts no other.
         self.slates: OrderedDict[bytes, bytes] = OrderedDict()
         self.unlearned: OrderedDict[bytes, bytes] = OrderedDict()
+        # Those two, and two more for each window that a placement has of its own.
+        self.open: dict[tuple[float | None, bool], OrderedDict[bytes, bytes]]
+        self.open = {(None, True): self.slates, (None, False): self.unlearned}
         self.early: OrderedDict[bytes, list[Arrival]] = OrderedDict()
+        self.held: OrderedDict[bytes, list[Arrival]] = OrderedDict()  # clicks from mail
+        self._waiting = {EARLY: self.early, HELD: self.held}
         self.erasures: OrderedDict[bytes, float] = OrderedDict()
-        self._owned: dict[bytes, list[bytes]] = {}  # each reader's slate and early keys
+        self._owned: dict[bytes, list[bytes]] = {}  # the keys of each reader's slates and events
         self.changes: dict[bytes, bytes | None] = {}
         self.watermark = -math.inf  # every input has been forwarded up to this time
         self.overflowed_at = -math.inf  # by that time, when a slate was last dropped for room
@@ -81,22 +90,16 @@ class Readers:
         """Take in a stored record."""
         kind = key[:1]
         if kind == READER:
-            if value:
-                self.readers[key] = unpack(value, _READER)
-                self.readers.move_to_end(key)
-            else:
-                self.readers.pop(key, None)
+            self._put_reader(key, unpack(value, _READER) if value else None)
         elif kind == SLATE and value:
-            value = migrated(value, "open slate")
-            teaches = not peek_visit(value).unlearned
-            self._own(key)
-            (self.slates if teaches else self.unlearned)[key] = value
-            (self.unlearned if teaches else self.slates).pop(key, None)  # the visit id came again
-        elif kind == EARLY and value:
-            arrivals = unpack(value, ARRIVALS)
-            self._own(key)
-            self.early[key] = arrivals
-        elif kind in (SLATE, EARLY):
+            visit = peek_visit(value := migrated(value, "open slate"))
+            if key not in (table := self._table_for(visit)):
+                self._forget(key)  # the visit id may have come again
+                self._own(key)
+            table[key] = value
+        elif kind in self._waiting and value:
+            self._put_waiting(key, unpack(value, ARRIVALS))
+        elif kind in (SLATE, EARLY, HELD):
             self._forget(key)
         elif kind == ERASURE and value:
             self.erasures[key] = unpack_erasure(value)
@@ -107,50 +110,71 @@ class Readers:
 
     def reader(self, user_id: str | None) -> Reader:
         """The stored reader, or a new one that is stored only if it is saved."""
-        return (user_id and self.readers.get(READER + user_id.encode())) or Reader()
+        if not user_id:
+            return Reader()
+        return self.readers.get(key := reader_key(user_id)) or self.dormant.get(key) or Reader()
 
     def save(self, user_id: str | None, reader: Reader) -> None:
         if user_id:
-            key = READER + user_id.encode()
-            self.readers[key] = reader
-            self.readers.move_to_end(key)
-            self.changes[key] = pack(reader.stored())
+            self._save(reader_key(user_id), reader)
+
+    def _save(self, key: bytes, reader: Reader) -> None:
+        self._put_reader(key, reader)
+        self.changes[key] = pack(reader.stored())
+
+    def _put_reader(self, key: bytes, reader: Reader | None) -> bool:
+        """Returns whether there was one before."""
+        before = self.readers.pop(key, None) or (self.dormant and self.dormant.pop(key, None))
+        if reader:
+            (self.readers if reader.active_at or not reader.lasting() else self.dormant)[key] = (
+                reader
+            )
+        return bool(before)
 
     def slate(self, key: bytes) -> OpenSlate | None:
-        stored = self.slates.get(key) or self.unlearned.get(key)
-        return unpack_slate(stored) if stored else None
+        for table in self.open.values():
+            if stored := table.get(key):
+                return unpack_slate(stored)
+        return None
 
-    def save_slate(self, key: bytes, stored: bytes, unlearned: str | None) -> None:
-        """`stored` is a packed OpenSlate, and `unlearned` is its visit's."""
-        self._own(key)
-        (self.unlearned if unlearned else self.slates)[key] = self.changes[key] = stored
+    def save_slate(self, key: bytes, stored: bytes, visit: VisitRecord) -> None:
+        """`stored` is the visit's packed OpenSlate. To move it to another table, close it first."""
+        if key not in (table := self._table_for(visit)):
+            self._own(key)
+        table[key] = self.changes[key] = stored
 
-    def has_room(self, time: float) -> bool:
+    def _table_for(self, visit: VisitRecord) -> OrderedDict[bytes, bytes]:
+        if (name := (visit.window, not visit.unlearned)) not in self.open:
+            self.open[name] = OrderedDict()
+        return self.open[name]
+
+    def has_room(self, time: float, window: float | None) -> bool:
         """Whether a slate that arrives at this time can be kept for its whole window.
 
         To drop an old slate would lose its clicks and keep its showings. So past half of the limit,
         new ones are let in at the pace that just fills it, and the others teach nothing.
         """
-        limit, held = self.settings.max_open_slates, len(self.slates)
-        if held < limit / 2:
+        limit, slates = self.settings.max_open_slates, self.open.get((window, True))
+        if not slates or len(slates) < limit / 2:
             return True
-        age = time - peek_visit(next(iter(self.slates.values()))).arrival
-        return held < limit * min(1, 0.5 + 0.5 * age / self.settings.attribution_window)
+        age = time - peek_visit(next(iter(slates.values()))).arrival
+        filled = age / (window or self.settings.attribution_window)
+        return len(slates) < limit * min(1, 0.5 + 0.5 * filled)
 
     def close_slate(self, key: bytes) -> None:
         self._forget(key)
         self.changes[key] = None
 
     def _own(self, key: bytes) -> None:
-        """Note a key that is about to be stored, so that an erasure need not search for it."""
-        held = key in self.slates or key in self.unlearned or key in self.early
-        if not held and (owner := _owner(key)):
+        """Note a new key, so that an erasure need not search for it."""
+        if owner := _owner(key):
             self._owned.setdefault(owner, []).append(key)
 
     def _forget(self, key: bytes) -> None:
-        for table in (self.slates, self.unlearned, self.early):
-            table.pop(key, None)
-        self._disown(key)
+        tables = self.open.values() if key[:1] == SLATE else self._waiting.values()
+        for table in tables:
+            if table.pop(key, None):
+                self._disown(key)
 
     def _disown(self, key: bytes) -> None:
         if key in (keys := self._owned.get(owner := _owner(key), [])):
@@ -158,22 +182,27 @@ class Readers:
             if not keys:
                 del self._owned[owner]
 
-    def early_events(self, slate_key: bytes) -> list[Arrival]:
-        """Clicks and impressions that are waiting for this visit."""
-        return self.early.get(EARLY + slate_key[1:], []) if self.early else []
+    def waiting(self, kind: bytes, slate_key: bytes) -> list[Arrival]:
+        """The EARLY events that wait for this slate's visit, or its HELD clicks."""
+        table = self._waiting[kind]
+        return table.get(kind + slate_key[1:], []) if table else []
 
-    def save_early(self, slate_key: bytes, arrivals: list[Arrival]) -> None:
-        key = EARLY + slate_key[1:]
-        self.changes[key] = pack(arrivals) if arrivals else None
+    def save_waiting(self, kind: bytes, slate_key: bytes, arrivals: list[Arrival]) -> None:
+        key = kind + slate_key[1:]
         if arrivals:
-            self._own(key)
-            self.early[key] = arrivals
+            self._put_waiting(key, arrivals)
+            self.changes[key] = pack(arrivals)
         else:
-            self._forget(key)
+            self.close_slate(key)
+
+    def _put_waiting(self, key: bytes, arrivals: list[Arrival]) -> None:
+        if key not in (table := self._waiting[key[:1]]):
+            self._own(key)
+        table[key] = arrivals
 
     def erase(self, user_id: str, time: float) -> None:
         """Remove all of a reader. A hash of the id stays, to turn away their earlier events."""
-        if self.readers.pop(reader_key(user_id), None):
+        if self._put_reader(reader_key(user_id), None):
             self.changes[reader_key(user_id)] = None
         for key in self._owned.pop(user_id.encode(), []):
             self.close_slate(key)
@@ -204,7 +233,7 @@ class Readers:
 
         def trim(
             kind: str, table: OrderedDict[bytes, _T], limit: float, too_old: Callable[[_T], bool]
-        ) -> list[_T]:
+        ) -> dict[bytes, _T]:
             over = int(min(max(0, len(table) - limit), _MOST_EVICTED))
             aged = sum(1 for _ in takewhile(too_old, islice(table.values(), over, _MOST_EVICTED)))
             dropped = dict(table.popitem(last=False) for _ in range(over + aged))
@@ -214,16 +243,25 @@ class Readers:
             for cause, count in (("limit", over), ("age", aged)):
                 if count:
                     evicted[kind, cause] += count
-            return list(dropped.values())
+            return dropped
 
-        def slate_closed(stored: bytes) -> bool:
-            return peek_visit(stored).arrival < closed
-
-        trim("reader", self.readers, settings.max_readers, lambda reader: reader.active_at < idle)
-        trim("slate", self.slates, settings.max_open_slates, slate_closed)
+        gone = trim("reader", self.readers, settings.max_readers, lambda r: r.active_at < idle)
+        for key, reader in gone.items():
+            if lasting := reader.lasting():
+                self._save(key, lasting)
+        if self.dormant:
+            trim("reader", self.dormant, settings.max_readers, lambda _: False)
         if len(self.unlearned) > settings.max_open_slates:
             self.overflowed_at = self.watermark
-        trim("slate", self.unlearned, settings.max_open_slates, slate_closed)
+        for (window, teaches), slates in list(self.open.items()):
+            before = self.watermark - window - _CLOSING if window else closed
+            trim("slate", slates, settings.max_open_slates, partial(_opened_before, before))
+            if window and not slates:
+                del self.open[window, teaches]
         trim("erasure", self.erasures, math.inf, lambda time: time < min(closed, idle))
         early = trim("early", self.early, settings.max_early_events, lambda a: a[0].time < closed)
-        return [arrival for arrivals in early for arrival in arrivals]
+        return [arrival for arrivals in early.values() for arrival in arrivals]
+
+
+def _opened_before(time: float, stored: bytes) -> bool:
+    return peek_visit(stored).arrival < time

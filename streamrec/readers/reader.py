@@ -7,8 +7,10 @@ from operator import itemgetter
 import msgspec
 from msgspec import Struct
 
+from streamrec.events.preferences import Preferences
 from streamrec.settings import DAY, HOUR, MINUTE
 from streamrec.state.codec import SEPARATOR
+from streamrec.state.outcomes import Converted
 
 MAX_HISTORY = 200
 EARLIER = 10  # how many of the last reads count as read together with the next
@@ -33,11 +35,16 @@ class Reader(Struct, array_like=True, gc=False):
     spent_on_clicks: float = 0.0
     recent: bytes = b""  # the first reads of the last hour, each as _RECENT
     read_at: float = 0.0
-    unused: float = 0.0  # it holds a place in stored records
+    touches_until: float = 0.0  # when the last of `touches` is of no more use
     context: bytes = b""  # their last visit's labels and site, for reads that come with none
     former_ids: tuple[str, ...] = ()  # those that they had before signing in
     joined_to: str | None = None  # for such an id: the one that took its history
     headlines: bytes = b""  # their `assignments`, newest first
+    preferred_at: int = 0  # in milliseconds: when they last changed their preferences
+    preferences: Preferences | None = None
+    conversions: tuple[Converted, ...] = ()
+    touches: bytes = b""  # their latest clicks on slates, as `conversions` packs them
+    served: bytes = b""  # what placements may not repeat, as `repeats` describes
     vector: bytes = b""
     vector_stamp: int = 0
     interests: bytes = b""
@@ -47,6 +54,15 @@ class Reader(Struct, array_like=True, gc=False):
 
     def copy(self) -> "Reader":
         return msgspec.structs.replace(self)
+
+    def lasting(self) -> "Reader | None":
+        """What is kept of them once they have long been idle, if any. It has no `active_at`."""
+        if not (self.preferences or self.conversions):
+            return None
+        kept = Reader(former_ids=self.former_ids, joined_to=self.joined_to)
+        kept.preferred_at, kept.preferences = self.preferred_at, self.preferences
+        kept.conversions = tuple(msgspec.structs.replace(c, touch=None) for c in self.conversions)
+        return kept
 
     def reads(self) -> list[str]:
         """The history, oldest first."""
@@ -109,6 +125,8 @@ class Reader(Struct, array_like=True, gc=False):
         if time > self.active_at:
             if (idle := time - self.active_at) > SHOWN_FOR:
                 self.shown = b""  # before its short clock can wrap around
+            if self.touches and time > self.touches_until:
+                self.touches = b""
             refill = idle * cap / HOUR
             self.spent = self.spent - refill if self.spent > refill else 0.0
             if self.spent_on_clicks:

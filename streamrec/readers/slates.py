@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct, field
 
 from streamrec.state.codec import pack, unpack
-from streamrec.state.outcomes import Served, Slots
+from streamrec.state.outcomes import Served, Slots, VisitRecord
 
 
 class Report(Struct, array_like=True, gc=False):
@@ -28,15 +28,8 @@ class OpenSlate(Struct, array_like=True, gc=False):
         return [Report(self.served.slots, False)] if self.served.visit.shown else self.reports
 
 
-class VisitStart(Struct, array_like=True, gc=False):
-    """The first fields of an open slate's VisitRecord, which are quick to read."""
-
-    arrival: float
-    unlearned: str | None
-
-
 class _ServedStart(Struct, array_like=True, tag=1, gc=False):
-    visit: VisitStart
+    visit: VisitRecord
 
 
 class _SlateStart(Struct, array_like=True, gc=False):
@@ -56,5 +49,5 @@ def unpack_slate(stored: bytes) -> OpenSlate:
     return unpack(stored, _SLATE)
 
 
-def peek_visit(stored: bytes) -> VisitStart:
+def peek_visit(stored: bytes) -> VisitRecord:
     return unpack(stored, _SLATE_START).served.visit

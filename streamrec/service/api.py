@@ -22,6 +22,7 @@ from streamrec.service.agreement import Agreement
 from streamrec.service.deployment import Deployment
 from streamrec.service.provisioning import Layout
 from streamrec.service.restore import RestoreProgress
+from streamrec.service.stalls import StallWatch
 from streamrec.service.throttling import Throttling
 from streamrec.service.worker import Worker
 from streamrec.settings import Settings
@@ -35,6 +36,7 @@ from streamrec.web.api.routes import Routes
 from streamrec.web.api.server import Gate, serving
 from streamrec.web.console import files as console
 from streamrec.web.listening import bind, url_of
+from streamrec.web.live.overview import Control
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +56,8 @@ class Endpoint:
 
 
 class _Archive:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings, self.stalled = settings, StallWatch(settings, stop).stalled
 
     def find_slates(self, past: PastSlates, since: float) -> None:
         try:
@@ -104,9 +106,11 @@ class ApiWorker(Worker):
         stop: threading.Event,
         model: Model,
         endpoint: Endpoint,
+        control: Control | None = None,
     ) -> None:
         super().__init__(settings, layout, stop)
         self._model, self._endpoint, self._agreement = model, endpoint, Agreement(settings)
+        self._control = control
         metrics.MODEL.labels(self.name, model.id).set(1)
 
     def run(self) -> None:
@@ -114,12 +118,14 @@ class ApiWorker(Worker):
         super().run()
 
     def session(self) -> None:
-        replica = self.replica = Replica(self.settings, self._model, self.started_at)
+        replica = self.replica = Replica(self.settings, self._model, self.started_at, self._control)
+        self._endpoint.access.editor_keys = replica.catalog.editor_keys.current
         sinks = {("catalog", 0): replica.catalog.apply, ("bandit-state", 0): replica.snapshot.apply}
         sinks |= {("reader-state", n): replica.readers.load for n in range(self.layout.partitions)}
         with closing(Follower(self.settings, sinks)) as follower:
             follower.catch_up(self.stop, RestoreProgress(self.name, self.beat))
             replica.refresh(time.time())
+            replica.search.refresh()
             self._report_state(replica)
             asyncio.run(self._serve(replica, follower))
 
@@ -151,7 +157,9 @@ class ApiWorker(Worker):
 
             while not writer.available:
                 await pause()
-            backend = Backend(writer, _Archive(self.settings), monitor := _Monitor(writer))
+            backend = Backend(
+                writer, _Archive(self.settings, self.stop), monitor := _Monitor(writer)
+            )
             routes = Routes(replica, backend, self.layout.partitions, endpoint.access.site_key)
             gate = Gate(endpoint.access, endpoint.rates, monitor)
             async with serving(

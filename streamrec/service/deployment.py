@@ -1,16 +1,18 @@
 """Reads a deployment's stored state and logs from outside the service, and sends it commands."""
 
+import getpass
 import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from confluent_kafka import TopicPartition
 
 from streamrec.bandit.snapshot import Snapshot
-from streamrec.catalog.catalog import Catalog
+from streamrec.catalog.catalog import Catalog, vector_size
+from streamrec.catalog.checks import Checks
 from streamrec.catalog.edits import Edit
 from streamrec.evaluation.past_slates import PastSlates
 from streamrec.kafka import clients, follower
@@ -43,18 +45,36 @@ class Deployment:
         follower.load(self.connection, {("catalog", 0): catalog.apply})
         return catalog
 
+    def catalog_with_vectors(self) -> Catalog:
+        """With those of the model whose encoder was last heard from."""
+        records, plain = dict[bytes, bytes | None](), Catalog()
+        follower.load(self.connection, {("catalog", 0): records.__setitem__})
+        for record in records.items():
+            plain.apply(*record)
+        models = {model for entry in plain.entries.values() for model in entry.encoded}
+        model = max(sorted(models), key=lambda name: plain.heartbeats.get(name, 0), default="")
+        catalog = Catalog(model, vector_size(records, model))
+        for record in records.items():
+            catalog.apply(*record)
+        return catalog
+
     def reader(self, user_id: str) -> Reader:
         """An empty reader if none is stored."""
         return self._stored_readers([user_id]).reader(user_id)
 
     def known_readers(self, user_ids: Collection[str]) -> set[str]:
         """Those of these readers who are stored."""
-        stored = self._stored_readers(user_ids).readers
+        table = self._stored_readers(user_ids)
+        stored = table.readers.keys() | table.dormant.keys()
         return {user_id for user_id in user_ids if reader_key(user_id) in stored}
 
-    def readers(self) -> Readers:
+    def readers(self, kinds: Collection[bytes] = (READER, ERASURE)) -> Readers:
         """Every partition's readers and erasure marks in one table, without their slates."""
-        return self._load_readers(range(self.partitions), lambda key: key[:1] in (READER, ERASURE))
+        return self._load_readers(range(self.partitions), lambda key: key[:1] in kinds)
+
+    def read_readers(self, sink: follower.Sink, progress: follower.Progress) -> None:
+        sinks = {("reader-state", number): sink for number in range(self.partitions)}
+        follower.load(self.connection, sinks, progress=progress)
 
     def _stored_readers(self, user_ids: Collection[str]) -> Readers:
         partitions = {partition_of(user_id, self.partitions) for user_id in user_ids}
@@ -97,10 +117,16 @@ class Deployment:
         follower.load(self.connection, sinks, starts=follower.since(self.connection, sinks, since))
         past.forget(queued)
 
-    def edit(self, edit: Edit) -> Any:
-        """Carry it out, and return its answer."""
+    def edit(self, edit: Edit, catalog: Catalog | None = None) -> Any:
+        """Carry it out, and return its answer. With its `catalog`, that has any warnings."""
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            edit = edit.by(f"{getpass.getuser()} (command line)")
         clients.send(self.connection, "catalog", 0, edit.records)
-        return edit.answer
+        if not catalog:
+            return edit.answer
+        for record in edit.records:
+            catalog.apply(*record)
+        return Checks(catalog, time.time()).added_to(edit.answer)
 
     def erase(self, user_ids: Collection[str], wait: float) -> set[str]:
         """Queue erasures. Returns those that rankers committed within `wait` seconds."""

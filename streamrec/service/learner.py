@@ -36,7 +36,7 @@ class LearnerWorker(TransactionalWorker):
         metrics.start_at_zero(metrics.CLICKS, POLICIES)
         metrics.start_at_zero(metrics.UNLEARNED, ["impression", "click"], CAUSES)
         metrics.start_at_zero(metrics.HEADLINE_OUTCOMES, ["impression", "click"])
-        metrics.UNLEARNED.labels("visit", "duplicate")
+        metrics.start_at_zero(metrics.UNLEARNED, ["visit", "conversion"], ["duplicate"])
         self._agreement = Agreement(self.settings)
         warm_up(self.settings, load_model(None))
         super().run()
@@ -67,8 +67,11 @@ class LearnerWorker(TransactionalWorker):
             return StepResult()
         before = _totals(learner)
         outcomes = learner.read(
-            (read_or_skip(self.settings, m, unpack_outcomes) or [], m.timestamp()[1] / 1000)
-            for m in messages
+            (
+                (read_or_skip(self.settings, m, unpack_outcomes) or [], m.timestamp()[1] / 1000)
+                for m in messages
+            ),
+            now,
         )
         topic = self.settings.topic("bandit-state")
         records = [(topic, value, key, 0, None) for key, value in learner.step(outcomes, now)]
@@ -86,6 +89,7 @@ def _totals(learner: Learner) -> Counter[Any]:
     shared, totals = learner.shared, Counter[Any]()
     for kind, number in learner.trials.counted.items():
         totals[metrics.HEADLINE_OUTCOMES.labels(kind)] = number
+    totals[metrics.CONVERSIONS], totals[metrics.CREDITED_CONVERSIONS] = shared.conversions
     for policy, (impressions, clicks) in shared.policies.items():
         totals[metrics.IMPRESSIONS.labels(policy)] = impressions
         totals[metrics.CLICKS.labels(policy)] = clicks

@@ -85,6 +85,8 @@ BANDIT_AGE = Gauge("streamrec_bandit_age_seconds", "Since the learner last wrote
 
 IMPRESSIONS = Counter("streamrec_impressions", "Shown slots learned from", ["policy"])
 CLICKS = Counter("streamrec_clicks", "Clicks learned from", ["policy"])
+CONVERSIONS = Counter("streamrec_conversions", "Conversions, each counted once")
+CREDITED_CONVERSIONS = Counter("streamrec_credited_conversions", "Those credited to a slate")
 HEADLINE_OUTCOMES = Counter("streamrec_headline_outcomes", "That headline tests counted", ["kind"])
 UNLEARNED = Counter("streamrec_unlearned", "Not learned from, by cause", ["kind", "cause"])
 
@@ -109,6 +111,7 @@ _ONE_ROLES = {
         CATALOG_AGE,
         BANDIT_AGE,
     ),
+    "learner": (CONVERSIONS, CREDITED_CONVERSIONS),
     "api": (UNLOGGED_VISITS, API_READERS, CATALOG_AGE, BANDIT_AGE),
 }
 

@@ -188,9 +188,9 @@ class RankerWorker(TransactionalWorker):
         metrics.LIVE_ARTICLES.set(live)
         metrics.POOL_ARTICLES.set(pool)
         for kind, held in (
-            ("reader", sum(len(table.readers) for table in tables)),
-            ("slate", sum(len(table.slates) + len(table.unlearned) for table in tables)),
-            ("early", sum(len(table.early) for table in tables)),
+            ("reader", sum(len(table.readers) + len(table.dormant) for table in tables)),
+            ("slate", sum(len(slates) for table in tables for slates in table.open.values())),
+            ("early", sum(len(table.early) + len(table.held) for table in tables)),
             ("erasure", sum(len(table.erasures) for table in tables)),
             ("standby", sum(len(table.readers) for table, _ in self._standby.held.values())),
             ("article", len(ranker.catalog.entries)),

@@ -11,15 +11,17 @@ from threadpoolctl import threadpool_limits
 
 from streamrec.kafka import clients
 from streamrec.nrms.model import load_model
-from streamrec.service import provisioning, stalls
+from streamrec.service import provisioning
 from streamrec.service.api import ApiWorker, Endpoint
 from streamrec.service.intake import IntakeWorker
 from streamrec.service.learner import LearnerWorker
 from streamrec.service.ranker import RankerWorker
+from streamrec.service.stalls import StallWatch
 from streamrec.service.watchdog import Watchdog
 from streamrec.service.worker import Worker
 from streamrec.settings import Settings
-from streamrec.web.live.page import DemoParts, Page
+from streamrec.web.live.overview import Control
+from streamrec.web.live.page import Page
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +33,11 @@ _STOP_WAIT = 20.0  # for all workers together; only one that cannot reach Kafka 
 class Service:
     """`start` returns at once. The first failure of any worker stops them all.
 
-    With `demo` there is always a live page. It and the API take a free port if they are given none.
+    With the `demo`'s control there is always a live page. It and the API may take any free port.
     """
 
     def __init__(
-        self, settings: Settings, roles: Sequence[str] = ROLES, demo: DemoParts | None = None
+        self, settings: Settings, roles: Sequence[str] = ROLES, demo: Control | None = None
     ) -> None:
         self.settings, self.roles, self._demo = settings, roles, demo
         self.page: Page | None = None
@@ -64,7 +66,7 @@ class Service:
 
     def start(self) -> None:
         if "articles" in self.roles and (self.settings.page_port or self._demo):
-            self.page = Page(self.settings, self._demo, self.console if self._demo else None)
+            self.page = Page(self.settings, self._demo)
             log.info("the live page is at %s", self.page.address)
         threadpool_limits(1, user_api="blas")  # batches are small, and other roles need the cores
         self._spawn("start", self._start_workers)
@@ -124,16 +126,14 @@ class Service:
         if "learner" in self.roles:
             self._launch(LearnerWorker(*common))
         if self.endpoint:
-            self._launch(ApiWorker(*common, self.model, self.endpoint))
+            self._launch(ApiWorker(*common, self.model, self.endpoint, self._demo))
         if "articles" in self.roles:  # only this role loads Faust and torch
             from streamrec.service.articles import ArticlesWorker
 
             self._launch(ArticlesWorker(*common, self.page))
             if self.page:
-                self._spawn("page", partial(self.page.board.run, self.stop))
-            if self.page and not self._demo:  # the demo's roles stop together
-                tell = self.page.board.note_stalls
-                self._spawn("stalls", partial(stalls.watch, self.settings, self.stop, tell))
+                stalled = StallWatch(self.settings, self.stop).stalled
+                self._spawn("page", partial(self.page.run, self.stop, stalled))
             from streamrec.service.encoder import EncoderWorker
 
             self._launch(EncoderWorker(*common, self.model))

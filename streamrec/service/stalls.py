@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -15,7 +15,8 @@ from streamrec.service.lag import LagReader, inputs_of
 from streamrec.settings import Settings
 
 STALLED_AFTER = 10.0
-_EVERY = 2.0
+_EVERY, _UNASKED_FOR = 2.0, 120.0
+_REPORTED_BY_ROLES = KafkaException, UserError, OSError
 GROUPS = ("intake", "ranker", "learner", "articles")  # the roles that commit offsets
 
 
@@ -88,16 +89,29 @@ class Stalls:
         self._reader.close()
 
 
-def watch(
-    settings: Settings, stop: threading.Event, tell: Callable[[dict[str, float]], None]
-) -> None:
-    """Until `stop` is set, keep telling which roles have stalled, and since when."""
-    with ExitStack() as stack:
-        roles = {role: stack.enter_context(closing(Stalls(settings, role))) for role in GROUPS}
-        while not stop.wait(_EVERY):
-            stalled = {}
-            for role, stalls in roles.items():
-                with suppress(KafkaException, UserError, OSError):  # the roles report the cause
-                    if since := stalls.look(time.time()):
-                        stalled[role] = since
-            tell(stalled)
+class StallWatch:
+    """Looks at every role from a thread of its own, for as long as somebody keeps asking."""
+
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        self._settings, self._stop, self._asked_at = settings, stop, 0.0
+        self._thread, self._stalled = threading.Thread(), dict[str, float]()
+
+    def stalled(self) -> dict[str, float]:
+        """Which roles have stalled, and since when, as of the last look."""
+        self._asked_at = time.monotonic()
+        if not self._thread.is_alive():
+            self._stalled = {}
+            self._thread = threading.Thread(target=self._watch, name="stalls", daemon=True)
+            self._thread.start()
+        return self._stalled
+
+    def _watch(self) -> None:
+        with suppress(*_REPORTED_BY_ROLES), ExitStack() as stack:
+            roles = {r: stack.enter_context(closing(Stalls(self._settings, r))) for r in GROUPS}
+            while not self._stop.wait(_EVERY) and time.monotonic() - self._asked_at < _UNASKED_FOR:
+                stalled = {}
+                for role, stalls in roles.items():
+                    with suppress(*_REPORTED_BY_ROLES):
+                        if since := stalls.look(time.time()):
+                            stalled[role] = since
+                self._stalled = stalled

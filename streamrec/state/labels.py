@@ -3,15 +3,16 @@
 from streamrec.events import MODES
 
 # Modes. Each but the first is also the name of the policy that serves it.
-PERSONAL, RELATED, MOST_READ, LATEST, GIVEN = MODES
+PERSONAL, RELATED, MOST_READ, LATEST, GIVEN, FOLLOWING = MODES
 
 # Policies: what chose a slate.
 HYBRID, DISJOINT = "linucb", "linucb-disjoint"
 POPULAR, MOST_READ_HOLDOUT = "popular", "most-read-holdout"
 OTHER = "other"  # another system, whose showings an impression reported
+MAIL = "mail"  # in counts, it stands for whichever policy chose a mail's slate
 BANDITS = {"hybrid": HYBRID, "disjoint": DISJOINT}  # by the value of --bandit
 HOLDOUTS = {POPULAR: POPULAR, MOST_READ: MOST_READ_HOLDOUT}  # by the value of --holdout-policy
-POLICIES = (*BANDITS.values(), *HOLDOUTS.values(), RELATED, MOST_READ, LATEST, GIVEN, OTHER)
+POLICIES = (*BANDITS.values(), *HOLDOUTS.values(), *MODES[1:], MAIL, OTHER)
 # Policies whose choice for slot 1 is logged, so that `report` can estimate them afterwards.
 RIVALS = ("greedy", POPULAR, "newest", "nrms")
 
@@ -21,7 +22,7 @@ RANKED, EXPLORED, PINNED = range(3)
 # What did most to put it there. The log holds places in this list, so add to its end.
 SLOT_CAUSES = (
     *("explored", "pinned", "boosted", "popular", "most-read", "fresh"),
-    *("history", "together", "section", "page", "context"),
+    *("history", "together", "section", "page", "context", "followed"),
 )
 
 # Why a showing, click or event taught nothing.
@@ -39,4 +40,6 @@ CAUSES = (
     "address_cap",
     "overload",
     "not_expected",
+    "mail",
+    "scanner",
 )

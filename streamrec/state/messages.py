@@ -3,7 +3,8 @@
 import msgspec
 from msgspec import Struct
 
-from streamrec.events import Click, Impression, Visit
+from streamrec.events import Click, Conversion, Impression, Visit
+from streamrec.events.preferences import Preferences
 from streamrec.state.codec import unpack
 from streamrec.state.outcomes import Placed, Slots
 
@@ -20,6 +21,7 @@ class Slate(Struct, array_like=True, gc=False):
     causes: bytes = b""  # as in `Served`
     over_address_cap: bool = False  # so it teaches nothing
     capped: list[str] | None = None  # as in `VisitRecord`
+    named_by_page: bool = False  # nor does it if a caller with no key chose its candidates
 
 
 class Answered(Struct, tag=6, tag_field="_", omit_defaults=True, gc=False):
@@ -58,6 +60,17 @@ class Merge(Struct, tag=8, tag_field="_"):
     previous_id: str
     history: list[str]
     headlines: bytes = b""
+    preferences: Preferences | None = None
+    touches: bytes = b""
+    served: bytes = b""
+
+
+class Prefer(Struct, tag=10, tag_field="_", omit_defaults=True):
+    """A reader changes what they follow and mute."""
+
+    user_id: str
+    add: Preferences
+    remove: Preferences | None = None  # None removes all that they had
 
 
 class Progress(Struct, tag=5, tag_field="_"):
@@ -67,7 +80,18 @@ class Progress(Struct, tag=5, tag_field="_"):
     sources: int  # how many input partitions there are in all
 
 
-Message = Visit | Click | Impression | Answered | Erase | Handover | Merge | Progress
+Message = (
+    Visit
+    | Click
+    | Impression
+    | Conversion
+    | Answered
+    | Prefer
+    | Erase
+    | Handover
+    | Merge
+    | Progress
+)
 
 
 class Arrival(Struct, array_like=True, omit_defaults=True, gc=False):

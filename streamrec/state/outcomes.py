@@ -33,6 +33,13 @@ class VisitRecord(Struct, array_like=True, gc=False):
     # Only for a caller with no key: the articles that its address had taught enough about.
     capped: list[str] | None = None
     site: str | None = None
+    window: float | None = None  # its attribution window, if that is not the service's
+    mail: bool = False  # it counts as shown once opened, and teaches only through its reads
+    converted: list[str] | None = None  # the kinds of conversion that its reader had already
+
+    @property
+    def teaches(self) -> bool:
+        return not self.unlearned and not self.mail
 
 
 class Slots(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -100,6 +107,26 @@ class Dwelt(Struct, array_like=True, tag=9, gc=False):
     ms: int
 
 
+class Touch(Struct, array_like=True, gc=False):
+    """A click on a slate, to which a conversion may be credited."""
+
+    visit: VisitRecord
+    article_id: str
+    time: float
+
+
+class Converted(Struct, array_like=True, tag=12, gc=False):
+    """A conversion. If a better click comes later, it is taken back and logged again."""
+
+    conversion_id: str
+    user_id: str
+    kind: str
+    article_id: str | None  # as it was sent
+    time: float
+    touch: Touch | None = None  # what it is credited to
+    count: int = 1  # -1 takes it back
+
+
 class Relabelled(Struct, array_like=True, tag=7, gc=False):
     """The policy and position of a showing that its click implied, as the page reported them."""
 
@@ -138,7 +165,7 @@ class Erased(Struct, array_like=True, tag=5, gc=False):
 
 
 class Dropped(Struct, array_like=True, tag=6, gc=False):
-    """Events that left no other trace. `kind` is visit, impression or click."""
+    """Events that left no other trace. `kind` is visit, impression, click or conversion."""
 
     kind: str
     cause: str
@@ -184,6 +211,7 @@ Outcome = (
     | Dropped
     | Running
     | Tested
+    | Converted
 )
 
 _OUTCOMES = msgspec.msgpack.Decoder(list[Outcome])

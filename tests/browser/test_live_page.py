@@ -1,17 +1,14 @@
 import json
 import socket
 import time
-from contextlib import closing
-from urllib.parse import urlsplit
 
 import pytest
 
-from streamrec.client import Client
 from streamrec.errors import UserError
-from streamrec.service.runner import Service
+from streamrec.service.runner import API, ROLES, Service
 from streamrec.settings import Settings
-from streamrec.web.live.page import DemoParts
 from tests.support.browser import chromium, request, texts
+from tests.support.console import Editor
 from tests.support.publisher import eventually
 from tests.support.running import history, learned, running
 
@@ -42,8 +39,8 @@ def test_the_page_follows_a_deployment_from_empty_to_stopped_and_back(
         address = service.page.address
         browser.get(address)
         eventually(lambda: texts(browser, "#status") == ["Live"])
-        assert len(texts(browser, ".empty")) == 5
-        assert not texts(browser, "#reader, #simulated")
+        eventually(lambda: len(texts(browser, ".empty")) == 5)
+        assert not texts(browser, "#reader, .warning, nav")
 
         site.publish("secret", "Under embargo", published_at=time.time() + 3600)
         site.publish("a", MARKUP, section=MARKUP, url="javascript:void(0)")
@@ -63,25 +60,40 @@ def test_the_page_follows_a_deployment_from_empty_to_stopped_and_back(
         eventually(lambda: state(address)["totals"]["clicks"] == 3)
         eventually(lambda: texts(browser, "#trending .title") == [MARKUP])
         eventually(lambda: MARKUP in texts(browser, "#clicks .figures span"))
-        assert "±" in texts(browser, "#trending .meta")[0]
+        assert "3 clicks in 8 showings" in texts(browser, "#trending .meta")[0]
         eventually(lambda: len(texts(browser, ".chart svg")) == 3)
         assert not browser.find_elements("css selector", ".injected")
         assert "private-" not in request(address, "/state.json")[2]
 
+        browser.execute_script("document.querySelector('#newest a').focus()")
+        site.publish("d", "A newer story")
         site.send("article-published", article_id="a", status="retracted")
-        eventually(lambda: texts(browser, ".title") == ["Ferry strike ends"])
-        browser.find_element("css selector", '[data-span="3600"]').click()
-        eventually(lambda: texts(browser, "#window")[0].endswith("2 min"))
+        eventually(lambda: texts(browser, ".title") == ["A newer story", "Ferry strike ends"])
+        assert browser.switch_to.active_element.text == "Ferry strike ends"
+        browser.find_element("css selector", '[value="3600"]').click()
+        assert browser.current_url.endswith("/#3600")
         browser.set_window_size(360, 800)
         fits = "const page = document.documentElement; return page.scrollWidth <= page.clientWidth"
         eventually(lambda: browser.execute_script(fits))
+        browser.execute_script("scrollTo(0, 2000)")
+        assert (
+            browser.execute_script(
+                "return document.querySelector('#status').getBoundingClientRect().top"
+            )
+            >= 0
+        )
+        assert (
+            min(
+                each.size["height"] for each in browser.find_elements("css selector", "main button")
+            )
+            >= 44
+        )
         browser.set_window_size(1440, 900)
         assert browser.get_log("browser") == []
 
         assert "default-src 'none'" in request(address)[1]["Content-Security-Policy"]
-        for path in ("/router/", "/table/", "/graph/", "/performance/", "/slate", "/reader.js"):
+        for path in ("/router/", "/table/", "/graph/", "/performance/", "/v1/stories"):
             assert request(address, path)[0] == 404
-        assert request(address, "/slate", "{}", Content_Type="application/json")[0] == 404
         assert request(address, "/state.json", "{}")[0] == 405
         assert request(address, "/state.json?span=soon")[0] == 400
 
@@ -97,43 +109,43 @@ def test_the_page_follows_a_deployment_from_empty_to_stopped_and_back(
 
     with running(site, ["articles"], page_port=port):  # no learner, so the chart is all history
         eventually(lambda: texts(browser, "#status") in (["Live"], ["Stalled"]))
-        assert max(state(address)["chart"]["visits"]) > 0
+        assert state(address)["chart"]["visits"]["count"] >= 8
     assert not list(tmp_path.iterdir()), "the service wrote to the working directory"
     browser.get("about:blank")
 
 
-def test_in_the_demo_a_person_reads_through_the_topics_and_no_other_site_can(site, browser):
-    settings = Settings(site.servers, site.prefix, explore=0)
-    client = Client(site.servers, site.prefix)
-    with closing(client), Service(settings, demo=DemoParts(client, lambda: (0, 0))) as service:
-        eventually(lambda: service.ready)
-        for number in range(7):
-            site.publish(f"a{number}", f"Story number {number}", section="sport")
-        eventually(lambda: len(site.slate(deadline_ms=0.001)) == 7)
-        address = service.page.address
-        eventually(lambda: state(address).get("live_articles") == 7)
-        browser.get(address)
-        [first, *_] = eventually(lambda: texts(browser, "#reader .title"))
-        assert "simulated" in texts(browser, "#simulated")[0]
-        browser.find_element("css selector", "#reader li button").click()
-        eventually(lambda: texts(browser, "#reads") == ["You have read 1 sport."])
-        assert first not in texts(browser, "#reader .title") and texts(browser, "#reader .fresh")
-        [click] = eventually(lambda: site.values("click"))
-        eventually(lambda: learned(service)[1] == 1)
-        assert history(service, click["user_id"]) == [f"a{first[-1]}"]
-
-        turn, own = json.dumps({"reader": "0123abcd"}), {"Content_Type": "application/json"}
-        renamed = f"news.example:{urlsplit(address).port}"
-        for headers in (
-            {"Content_Type": "text/plain"},
-            {**own, "Origin": "http://news.example"},
-            {**own, "Origin": "null"},
-            {**own, "Origin": f"http://{renamed}", "Host": renamed},
-        ):
-            assert request(address, "/slate", turn, **headers)[0] == 403
-        for body in ("", "[]", b'{"reader": "\xff"}', '{"reader": "reader-1"}'):
-            assert request(address, "/slate", body, **own)[0] == 400
-        assert request(address, "/slate", turn, **own, Origin=address[:-1])[0] == 200
+def test_in_the_demo_a_person_is_a_reader_and_a_stuck_intake_is_not_live(
+    site, browser, monkeypatch
+):
+    monkeypatch.setattr("streamrec.service.stalls.STALLED_AFTER", 2)
+    settings, editor = Settings(site.servers, site.prefix, explore=0), Editor(browser)
+    with Service(
+        settings, [role for role in (*ROLES, API) if role != "intake"], lambda: (0, 0)
+    ) as service:
+        with running(site, ["intake"]):
+            eventually(lambda: service.ready)
+            for number in range(7):
+                site.publish(f"a{number}", f"Story number {number}", section="sport")
+            eventually(lambda: len(site.slate(deadline_ms=0.001)) == 7)
+            editor.go(service.console)
+            eventually(lambda: len(texts(browser, "#reader .title")) == 5)
+            [first, *_] = texts(browser, "#reader .title")
+            editor.sees("simulated", "#notice")
+            browser.find_element("css selector", "#reader li button").click()
+            eventually(lambda: texts(browser, "#reads") == ["You have read 1 sport."])
+            assert first not in texts(browser, "#reader .title") and texts(
+                browser, "#reader .fresh"
+            )
+            [click] = eventually(lambda: site.values("click"))
+            eventually(lambda: learned(service)[1] == 1)
+            assert history(service, click["user_id"]) == [f"a{first[-1]}"]
+            editor.sees("Live", "#status")
+        eventually(
+            lambda: (
+                site.send("page-visit", key="one", visit_id="v")
+                or texts(browser, "#status") == ["Not answering"]
+            )
+        )
         browser.get("about:blank")
 
 

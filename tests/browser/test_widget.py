@@ -1,4 +1,4 @@
-"""The widget in Chromium, against a stand-in that records what it is sent.
+"""The widget in Chromium and Firefox, against a stand-in that records what it is sent.
 
 test_example_site.py runs it on the real service.
 """
@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.resources import files
 from itertools import islice
 
 import pytest
@@ -17,10 +16,11 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.mouse_button import MouseButton
 
-from tests.support.browser import chromium, texts
+from streamrec.web.widget import bundle
+from tests.support.browser import chromium, firefox, texts
 from tests.support.publisher import eventually
 
-WIDGET = (files("streamrec.web") / "widget.js").read_text(encoding="utf-8")
+WIDGET = bundle()
 ONE = '<div data-streamrec data-count="2"><p>Our picks</p></div>'
 ANA = 'data-user="ana" data-entitlements="premium,puzzles" data-token="9.ab"'
 
@@ -31,7 +31,8 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.articles = [{"article_id": c, "title": c.upper(), "url": f"/{c}"} for c in "abcdefg"]
-        self.visits, self.clicks, self.impressions = [], [], []
+        self.visits, self.clicks, self.impressions, self.choices = [], [], [], []
+        self.expired = None  # a token
         self.pages, self.status, self.logged = {}, 200, True
         self.answering = threading.Event()
         self.answering.set()
@@ -62,11 +63,21 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/widget.js":
             return self.reply(WIDGET, "text/javascript")
+        if self.path == "/d.png":
+            return self.reply('<svg xmlns="http://www.w3.org/2000/svg"/>', "image/svg+xml")
         self.reply(self.server.pages.get(self.path, "<h1>An article</h1>"), "text/html")
 
     def do_POST(self):
         api, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if api.expired and api.expired in json.dumps(body):
+            return self.reply('{"error": "token: has expired"}', "application/json", 403)
+        if self.path.endswith("/preferences"):
+            api.choices.append((self.path.split("/")[3], body))
+            follow = {"sections": []} | body.get("add", {}).get("follow", {})
+            return self.reply(json.dumps({"follow": follow}), "application/json")
         if self.path == "/v1/slates":
+            if any(widget.get("count", 0) > 100 for widget in body["widgets"]):
+                return self.reply('{"error": "widgets: count"}', "application/json", 400)
             answer = {"slates": api.slates(body), "logged": api.logged}
             return self.reply(json.dumps(answer), "application/json", api.status)
         events = {"/v1/clicks": api.clicks, "/v1/impressions": api.impressions}[self.path]
@@ -92,6 +103,13 @@ class Page:
         self.browser, self.api, self.run = browser, api, browser.execute_script
         self.address = f"http://localhost:{api.server_port}/"
 
+    def close_other_tabs(self):
+        first, *others = self.browser.window_handles
+        for handle in others:
+            self.browser.switch_to.window(handle)
+            self.browser.close()
+        self.browser.switch_to.window(first)
+
     def write(self, path, body, settings):
         source = f"http://127.0.0.1:{self.api.server_port}/widget.js"
         script = f'<script src="{source}" {settings} data-timeout="60000"></script>'
@@ -114,9 +132,9 @@ class Page:
         return self.run("return [localStorage, sessionStorage].flatMap(Object.values)")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(800, 600) as browser:
+@pytest.fixture(scope="module", params=[chromium, firefox])
+def browser(request):
+    with request.param(800, 700) as browser:
         yield browser
 
 
@@ -132,7 +150,8 @@ def api():
 
 @pytest.fixture
 def page(browser, api):
-    return Page(browser, api)
+    yield (page := Page(browser, api))
+    page.close_other_tabs()
 
 
 def test_a_page_of_widgets_is_one_request_and_stores_nothing(page, api):
@@ -150,7 +169,7 @@ def test_a_page_of_widgets_is_one_request_and_stores_nothing(page, api):
         {"placement": "rail", "count": 1, "sections": ["sport/*"]}
         | {"languages": ["de"], "exclude_authors": ["Ana Diaz"]},
     ]
-    assert visit["reports_impressions"] is True
+    assert visit["reports_impressions"] is visit["needs_url"] is True
     assert (visit["article_id"], visit.get("user_id")) == ("a", None)
     assert visit["context"] == {"device": "phone", "region": "north"}
     assert (page.stored(), page.browser.get_cookies()) == ([], [])
@@ -235,6 +254,7 @@ def test_load_more_repeats_no_story_and_no_read(page, api):
     api.status = 503
     button.click()
     eventually(lambda: len(api.visits) == 2 and not page.find("[aria-disabled]"))
+    assert texts(page.browser, "[role=status]") == ["That did not work. Try again."]
     api.status = 200
     button.send_keys(Keys.ENTER)
     page.shows("BCDGEF")
@@ -383,3 +403,119 @@ def test_a_link_that_the_site_drew_gets_its_headline_as_text_and_nothing_moves(p
     browser.find_element("css selector", "h2 a").click()
     eventually(lambda: [(c["article_id"], c["visit_id"]) for c in api.clicks] == [("x", "v1:0")])
     assert not any(seen[1] == "y" for seen in api.seen())
+
+
+def stay(page):
+    page.run(
+        "for (const type of ['click', 'contextmenu']) addEventListener(type, (e) => e.preventDefault())"
+    )
+
+
+def test_cards_that_are_drawn_use_a_fresh_token_and_what_was_refused_is_sent_again(page, api):
+    page.open(settings=ANA)
+    stay(page)
+    page.run(
+        "document.addEventListener('streamrec:refused', (e) => (window.said = e.detail.error))"
+    )
+    api.expired = "9.ab"
+    page.find("a")[0].click()
+    assert eventually(lambda: page.run("return window.said")) == "token: has expired"
+    page.run("streamrec.push({token: '99.cd'})")
+    page.find("a")[1].click()
+    eventually(
+        lambda: (
+            {(c["article_id"], c["token"]) for c in api.clicks} == {("a", "99.cd"), ("b", "99.cd")}
+        ),
+        20,
+    )
+    assert len(api.visits) == 1
+
+
+def test_with_consent_after_the_slates_the_article_joins_the_history_and_counts_once(page, api):
+    page.open(settings='data-article="a"')
+    page.run("streamrec.push({consent: true})")
+    [click] = eventually(lambda: api.clicks)
+    assert click == {
+        "article_id": "a",
+        "user_id": json.loads(page.stored()[0])["id"],
+        "learn": False,
+    }
+
+
+def test_a_template_keeps_a_headlines_direction_and_width_and_drops_a_broken_image(page, api):
+    api.articles[0] |= {"title": "מבחן NASA חדש", "image_url": "/missing.png"}
+    api.articles[1]["title"] = "x" * 60
+    page.open("""<div data-streamrec data-count="2" style="width: 200px; font-size: 20px"><template>
+        <a style="display: flex"><img data-field="image_url"><b data-field="title"></b></a>
+        </template></div>""")
+    assert page.find("b")[0].value_of_css_property("direction") == "rtl"
+    assert page.run("return document.querySelector('[data-streamrec]').scrollWidth") == 200
+    eventually(lambda: not page.find("img"), 20)
+
+
+def test_a_widget_that_is_refused_does_not_keep_the_others_empty(page, api):
+    visit = page.open('<div data-streamrec data-count="101"></div>' + ONE, 'data-article="a"')
+    page.shows("BC")
+    assert visit["article_id"] == "a" and len(api.visits) == 1
+
+
+def test_a_double_click_on_more_is_one_load_and_opens_no_story(page, api):
+    page.open(
+        '<style>a { height: 80px }</style><div data-streamrec data-count="2" data-more></div>'
+    )
+    actions = ActionChains(page.browser, duration=0).move_to_element(page.find("button")[0])
+    actions.click().pause(0.2).click().perform()
+    page.shows("ABCD")
+    assert (len(api.visits), api.clicks) == (2, [])
+
+
+@pytest.mark.parametrize("consent", ["", 'data-consent="true"'])
+def test_a_story_that_is_opened_from_the_menu_is_credited_to_its_slate(page, api, consent):
+    page.write("/b", "", f'data-article="b" {consent}')
+    page.open(settings=consent)
+    stay(page)
+    ActionChains(page.browser, duration=0).context_click(page.find("a")[1]).perform()
+    eventually(lambda: ("v1:0", "b", 2) in api.seen())
+    assert api.clicks == []
+    if consent:  # this tab is gone by then
+        page.browser.get("about:blank")
+    page.browser.switch_to.new_window("tab")
+    page.browser.get(page.address + "b")
+    eventually(
+        lambda: ("b", "v1:0") in [(c["article_id"], c.get("visit_id")) for c in api.clicks], 20
+    )
+
+
+def test_it_works_as_a_module(page, api):
+    assert page.open(settings='type="module" data-article="a"')["article_id"] == "a"
+    page.shows("BC")
+
+
+def test_storage_that_another_tab_clears_is_no_withdrawal(page, api):
+    made = page.open(ONE + '<iframe src="/other"></iframe>', 'data-consent="true"')["user_id"]
+    page.run("frames[0].localStorage.clear()")
+    time.sleep(0.2)
+    page.run("streamrec.push({article: 'a'})")
+    page.shows("BC")
+    assert [visit["user_id"] for visit in api.visits] == [made, made]
+
+
+def test_a_reader_who_has_agreed_mutes_and_follows_and_undoes_both(page, api):
+    api.articles[0]["section"] = "sport"
+    page.open('<div data-streamrec data-count="1" data-choices data-text-mute="Nein"></div>')
+    assert not page.find("button") and not api.choices
+    page.run("streamrec.push({consent: true})")
+    mute, follow = eventually(lambda: api.choices and page.find("button"))
+    assert (mute.text, follow.text) == ("Nein", "Follow sport")
+    for button, shown in (
+        (mute, lambda: not texts(page.browser, "a")),
+        (follow, lambda: page.find("[aria-pressed=true]")),
+    ):
+        for expected in (True, False):
+            button.send_keys(Keys.ENTER)
+            eventually(lambda: bool(shown()) == expected, 20)  # noqa: B023
+            assert page.browser.switch_to.active_element == button
+    muted, followed = {"mute": {"articles": ["a"]}}, {"follow": {"sections": ["sport"]}}
+    changes = [{}, {"add": muted}, {"remove": muted}, {"add": followed}, {"remove": followed}]
+    assert api.choices == [(json.loads(page.stored()[0])["id"], change) for change in changes]
+    assert api.clicks == []

@@ -13,7 +13,6 @@ from pathlib import Path
 import yaml
 from confluent_kafka import KafkaError, KafkaException
 
-from streamrec.bandit.shared import DELAY_BOUNDS
 from streamrec.bandit.training_batch import MOST_REPORTED_POLICIES
 from streamrec.events import Impression
 from streamrec.nrms.model import load_model
@@ -204,12 +203,3 @@ def test_reported_policies_cannot_make_labels_without_end():
     assert len(policies) == MOST_REPORTED_POLICIES + 2
     assert (policies["experiment-0"], policies["linucb"]) == ([1, 0], [1, 1])
     assert policies["other"] == [30 - MOST_REPORTED_POLICIES, 0]
-
-
-def test_each_visits_delay_falls_in_its_own_bucket():
-    desk = Desk(1)
-    desk.click(desk.visit())
-    for seconds in (-1, 0.03, 3600):
-        desk.learner.count_delays(desk.outcomes, desk.now + seconds)
-    assert DELAY_BOUNDS[5] < 0.03 < DELAY_BOUNDS[6]
-    assert desk.shared.delays == [int(n in (0, 6, len(DELAY_BOUNDS))) for n in range(29)]

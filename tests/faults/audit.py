@@ -18,7 +18,7 @@ from streamrec.readers.partition import Readers, visit_key
 from streamrec.settings import Settings
 from streamrec.state.labels import PINNED
 from streamrec.state.messages import Answered, unpack_arrivals
-from streamrec.state.outcomes import Clicked, Dwelt, Served, Shown, unpack_outcomes
+from streamrec.state.outcomes import Clicked, Converted, Dwelt, Served, Shown, unpack_outcomes
 from tests.faults.oracle import Oracle, differences
 
 # Of a matrix's largest entry. Another order of summing gives about 1e-14, and one showing too many
@@ -32,10 +32,11 @@ class Audit:
     problems: list[str]
     largest_error: float | None
     expired: int  # slates
+    choices: int
     stuck: Sequence[str] = ()  # processes
 
 
-def audit(logs, rules, logged_by_api, catalog=True):
+def audit(logs, rules, logged_by_api, catalog=True, choices=None):
     """Call it once the load has stopped and the service has settled."""
     oracle = Oracle(logs.read, logs.prefix, rules, logged_by_api)
     tables, waiting, snapshot = _stored_state(logs)
@@ -49,12 +50,14 @@ def audit(logs, rules, logged_by_api, catalog=True):
         del expected_counts["reads"], counts["reads"]
     else:
         errors = _errors(snapshot, lessons)
-    still_open = {key for table in tables.values() for key in (*table.slates, *table.unlearned)}
+    still_open = {key for table in tables.values() for its in table.open.values() for key in its}
     expired = [at for key, at in oracle.arrivals.items() if visit_key(*key) not in still_open]
     timed = {slot: ms for slot, ms in oracle.reading_times.items() if ms}
     problems = [
         *oracle.problems,
         *_check_histories(tables, oracle),
+        *_check_conversions(logs, oracle),
+        *_check_choices(tables, choices or {}),
         *differences("counts", expected_counts, counts),
         *differences("outcomes", {key: [ids] for key, ids in oracle.slates.items()}, logged),
         *differences("reading times", timed, reading_times),
@@ -65,7 +68,9 @@ def audit(logs, rules, logged_by_api, catalog=True):
         problems.append(f"open slates: {early} were closed before their time")
     if wrong := [name for name, error in errors.items() if not error <= TOLERANCE]:
         problems.append(f"sums: {len(wrong)} of {len(errors)} differ, such as {wrong[:4]}")
-    return Audit(oracle, problems, max(errors.values(), default=None), len(expired))
+    return Audit(
+        oracle, problems, max(errors.values(), default=None), len(expired), len(choices or ())
+    )
 
 
 def _stored_state(logs):
@@ -105,6 +110,7 @@ def _resent_by_api(logs):
 
 def _counts(state, waiting):
     counts = Counter({n: getattr(state, n) for n in ("visits", "impressions", "clicks", "reads")})
+    counts["conversions"] = state.conversions[0]
     for kind, causes in state.unlearned.items():
         counts.update({(kind, cause): number for cause, number in causes.items()})
     counts["click", "unmatched"] += waiting + counts.pop(("click", "late"), 0)
@@ -121,6 +127,32 @@ def _check_histories(tables, oracle):
     }
     expected = {reader: list(history) for reader, history in oracle.histories.items()}
     return differences("histories", expected, found)
+
+
+def _check_conversions(logs, oracle):
+    """What is logged of each, less what is taken back, is one conversion with the right story."""
+    net, found = Counter(), defaultdict(list)
+    for record in logs.read("outcomes"):
+        for each in unpack_outcomes(record.value):
+            if isinstance(each, Converted):
+                key = each.user_id, each.conversion_id
+                net[key, oracle.conversions.get(key) and each.touch and each.touch.article_id] += (
+                    each.count
+                )
+    for (key, article_id), count in net.items():
+        found[key] += [article_id] * abs(count)
+    return differences("conversions", {k: [a] for k, a in oracle.conversions.items()}, found)
+
+
+def _check_choices(tables, choices):
+    """`choices` is as `Callers` has it."""
+    muted = {
+        (key[1:].decode(), tag)
+        for table in tables.values()
+        for key, reader in table.readers.items()
+        for tag in (reader.preferences.mute.tags if reader.preferences else ())
+    }
+    return differences("preferences", choices, {choice: choice in muted for choice in choices})
 
 
 def _check_reads(snapshot, oracle):

@@ -4,7 +4,7 @@ import json
 import random
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 
 from tests.faults.load import Meter
@@ -12,10 +12,20 @@ from tests.faults.load import Meter
 RATE = 20
 
 
-class Callers:
-    """`logged` has each slate that came with `"logged": true`, by its visit's id."""
+def _post(port, path, body):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=1)) as connection:
+        connection.request("POST", path, json.dumps(body))
+        return json.load(connection.getresponse())
 
-    def __init__(self, fleet, logged, seed):
+
+class Callers:
+    """`logged` has each slate that came with `"logged": true`, by its visit's id.
+
+    `choices` says of a reader and a tag whether it is muted, where the API confirmed that.
+    """
+
+    def __init__(self, fleet, logged, choices, seed):
+        self._choices, self._changes = choices, 0
         self.logged, self.answers, self.logs = logged, Meter(), Meter()
         self._fleet, self._name, self._random = fleet, f"{seed}.", random.Random(seed)
         self._stop = threading.Event()
@@ -37,18 +47,26 @@ class Callers:
             if replicas := self._fleet.running("api"):
                 with suppress(OSError, HTTPException):
                     self._call(self._random.choice(replicas).api_port)
+                    if self._random.random() < 0.2:
+                        self._choose(self._random.choice(replicas).api_port)
             self.answers.update()
             self.logs.update()
 
+    def _choose(self, port):
+        """Mutes a tag, or ends a mute. One that is applied twice or out of turn would come back."""
+        self._changes += 1
+        reader = f"chooser-{self._name}{self._changes // 50}"
+        muted = [tag for (who, tag), holds in self._choices.items() if who == reader and holds]
+        ending = bool(muted) and self._random.random() < 0.4
+        tag = self._random.choice(muted) if ending else f"t{self._changes}"
+        self._choices.pop((reader, tag), None)
+        change = {"remove" if ending else "add": {"mute": {"tags": [tag]}}}
+        if "mute" in _post(port, f"/v1/readers/{reader}/preferences", change):
+            self._choices[reader, tag] = not ending
+
     def _call(self, port):
         name = f"web-{self._name}{time.monotonic_ns()}"
-        connection = HTTPConnection("127.0.0.1", port, timeout=1)
-        try:
-            visit = {"visit_id": name, "user_id": name, "count": 3}
-            connection.request("POST", "/v1/slates", json.dumps(visit))
-            answer = json.load(connection.getresponse())
-        finally:
-            connection.close()
+        answer = _post(port, "/v1/slates", {"visit_id": name, "user_id": name, "count": 3})
         if "slates" in answer:
             self.answers.seen("next")
             self.answers.sent("next")

@@ -225,6 +225,13 @@ class Load:
             self.vectors.sent(self._live[-1])
             self.publish(self._live[-1])
 
+    def _convert(self, click):
+        """It may reach the service before its click or after, and may be sent again later."""
+        names = {"conversion_id": f"{click['visit_id']} {click['article_id']}"}
+        conversion = names | {name: click[name] for name in ("user_id", "article_id")}
+        self.send("conversion", conversion)
+        self._recent.append(("conversion", conversion))
+
     def _react(self, answer):
         self.answers.seen(answer["visit_id"])
         reader, ids = answer["user_id"] or "", {n: answer[n] for n in ("visit_id", "user_id")}
@@ -248,6 +255,12 @@ class Load:
         clicked += [NO_SUCH_ARTICLE] * (rng.random() < 0.01 and not self.first_release)
         for article_id in clicked:
             click = ids | {"article_id": article_id}
+            if (
+                reader.startswith(("clicker", "passer"))
+                and not self.first_release
+                and rng.random() < 0.2
+            ):
+                self._convert(click)
             for _ in range(rng.choice((1, 1, 2, 3))):  # repeats, with reading times in any order
                 ms = None if self.first_release else rng.choice((None, 900, 20_000, 75_000))
                 self.send("click", click | {"dwell_ms": ms})

@@ -11,7 +11,7 @@ from tests.faults.fleet import PATIENCE, Broken, wait_for
 
 # Each group and what it reads, in the order in which events pass through them.
 STAGES = (
-    ("intake", ("page-visit", "click", "impression")),
+    ("intake", ("page-visit", "click", "impression", "conversion")),
     ("ranker", ("reader-events",) * 3),  # a sign-in goes to another ranker and back
     ("learner", ("outcomes",)),
 )

@@ -15,7 +15,7 @@ DEADLINE = 60.0
 READS_AN_HOUR = 64
 NO_SUCH_ARTICLE = "never-published"
 _REQUIRED = {"page-visit": "visit_id", "click": "article_id", "article-published": "article_id"}
-_REQUIRED |= {"impression": "visit_id"}
+_REQUIRED |= {"impression": "visit_id", "conversion": "conversion_id"}
 
 
 class Rules(NamedTuple):
@@ -52,6 +52,7 @@ class Oracle:
         self.slates, self.arrivals = {}, {}  # article ids and times, by (user id, visit id)
         self.reads = defaultdict(list)  # the times of those that count, by article
         self.reading_times = {}  # by slate and article
+        self.conversions = {}  # by reader and id: the article that it must be credited to, if known
         self.live_articles = set()
         self.lost = self.doubled = self.merged = self.late = 0
         self.logged = logged
@@ -61,6 +62,7 @@ class Oracle:
         self._visits()
         self._clicks()
         self._impressions()
+        self._conversions()
         self._articles()
         self._dead_letters()
 
@@ -177,6 +179,17 @@ class Oracle:
         for key, causes in self._causes.items():
             for cause in (causes[article_id] for article_id in shown.get(key, ())):
                 self.counts[("impression", cause) if cause else "impressions"] += 1
+
+    def _conversions(self):
+        for conversion, _ in self._events("conversion"):
+            key = reader, name = conversion["user_id"], conversion["conversion_id"]
+            if key in self.conversions:
+                self.counts["conversion", "duplicate"] += 1
+                continue
+            visit_id, article_id = name.split()
+            matched = ((reader, visit_id), article_id) in self.reading_times
+            self.conversions[key] = article_id if matched else None
+            self.counts["conversions"] += 1
 
     def _articles(self):
         for article, _ in self._events("article-published"):

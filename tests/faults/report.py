@@ -47,6 +47,8 @@ def totals(phases):
             "Histories joined at sign-in": oracle.merged,
             "Reads counted": oracle.counts["reads"],
             "Reading times compared": len(oracle.reading_times),
+            "Conversions compared": len(oracle.conversions),
+            "Mutes and their ends compared": phase.audit.choices,
             "Slates expired": phase.audit.expired,
             "Clicks sent after their slate had expired": oracle.late,
             "Impressions learned": oracle.counts["impressions"],

@@ -47,7 +47,8 @@ class Trial:
     logs: Logs
     session_timeout: float
     rules: Rules
-    logged: dict = field(default_factory=dict)  # see Callers
+    logged: dict = field(default_factory=dict)  # for these two, see Callers
+    choices: dict = field(default_factory=dict)
 
     @property
     def publishing(self):
@@ -58,7 +59,7 @@ class Trial:
         """Gives an Injector, once visits are being answered and learned from."""
         with (
             Load(self.logs, seed, rate, self.publishing, self.rules) as load,
-            Callers(self.fleet, self.logged, seed) as callers,
+            Callers(self.fleet, self.logged, self.choices, seed) as callers,
         ):
             parts = self.cluster, self.fleet, self.logs, load, callers
             faults = Injector(*parts, seed, self.session_timeout, say)
@@ -71,7 +72,7 @@ class Trial:
         self.logs.settle(self.fleet.check)
         if self.publishing:
             self.wait_for_articles()
-        result = audit(self.logs, self.rules, self.logged, self.publishing)
+        result = audit(self.logs, self.rules, self.logged, self.publishing, self.choices)
         self.fleet.wait_until_ready()
         result.stuck = self.fleet.stuck()
         result.problems += [f"stuck: {name}" for name in result.stuck]

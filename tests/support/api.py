@@ -66,6 +66,7 @@ class MemoryApi:
         self.endpoint, self.replica = Endpoint(settings), Replica(settings, MODEL, time.time())
         self.url, self.kafka_up, self.records = self.endpoint.url, True, []
         self.crawls = Counter()
+        self.endpoint.access.editor_keys = self.replica.catalog.editor_keys.current
         for number in range(6):
             self.publish(f"a{number}", section=("sport", "business")[number % 2])
 
@@ -82,12 +83,17 @@ class MemoryApi:
 
     def write(self, target, records, wait):
         self.records += [(*target, *record) for record in records if self.kafka_up]
+        for record in records if self.kafka_up and target[0] == "catalog" else ():
+            self.replica.catalog.apply(*record)
         done = asyncio.get_running_loop().create_future()
         done.set_result(self.kafka_up)
         return done
 
     def find_slates(self, past, since):
         pass
+
+    def stalled(self):
+        return {}
 
     def answered(self, route, status, seconds):
         pass

@@ -1,4 +1,4 @@
-"""Headless Chromium, and plain requests to a test's own server."""
+"""Headless Chromium and Firefox, and plain requests to a test's own server."""
 
 import http.client
 import os
@@ -28,6 +28,16 @@ def chromium(width=1440, height=900):
     options.add_argument(f"--window-size={width},{height}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as browser:
+        yield browser
+
+
+@contextmanager
+def firefox(width=1440, height=900):
+    options = webdriver.FirefoxOptions()
+    options.binary_location = need("firefox-esr")
+    for flag in ("--headless", f"--width={width}", f"--height={height}"):
+        options.add_argument(flag)
+    with webdriver.Firefox(options, webdriver.FirefoxService(need("geckodriver"))) as browser:
         yield browser
 
 

@@ -226,13 +226,14 @@ def test_pins_are_set_listed_served_and_removed(api):
 
 
 NEED_A_NAME = {"placements", "experiments", "promotions", "undo", "takedowns", "past-slates"}
+NEED_A_NAME |= {"stories", "mail-links"}
 
 
 def test_every_operation_keeps_to_the_openapi_document(api):
     schema = schemathesis.openapi.from_dict(api("/openapi.json").json)
     schema.validate()
     operations, statuses = [result.ok() for result in schema.get_all_operations()], set()
-    assert len(operations) == 24
+    assert len(operations) == 37
     conformance = [
         checks.not_a_server_error,
         openapi_checks.status_code_conformance,

@@ -165,7 +165,10 @@ def test_crawlers_and_a_pages_own_candidates_are_served_and_teach_nothing(api):
     assert api("/v1/slates", {"candidates": ["a1"]}, Origin=SITE).ids == [["a1"]]
     api("/v1/slates", {"candidates": ["a1"]}, Authorization=BEARER)
     api("/v1/slates", {"user_id": WIDGET_ID}, Origin=SITE)
-    assert [arrival.event.visit.learn for arrival in api.arrivals()] == [False, False, True, True]
+    api("/v1/slates", {"widgets": [{"candidates": ["a1"]}, {}]}, Origin=SITE)
+    logged = [arrival.event for arrival in api.arrivals()]
+    teaching = [[e.visit.learn and not slate.named_by_page for slate in e.slates] for e in logged]
+    assert teaching == [[False], [False], [True], [True], [False, True]]
     assert api("/v1/clicks", {"article_id": "a1", "visit_id": "v"}, **crawler).status == 202
     assert api.values("click") == [] and api.crawls == {"/v1/slates": 1, "/v1/clicks": 1}
 

@@ -59,7 +59,7 @@ def test_a_preview_of_a_reader_changes_nothing_of_them(api):
 def test_an_unpin_can_be_undone(api):
     pin = api("/v1/pins/a3", {"slot": 1, "seconds": 60}, "PUT").json
     api("/v1/pins/a3", method="DELETE")
-    api("/v1/undo", {"article_id": "a3"})
+    pin["version"] = api("/v1/undo", {"article_id": "a3"}).json["version"]
     assert api("/v1/pins").json == {"pins": [pin]}
 
 

@@ -28,12 +28,13 @@ from streamrec.events.decoding import (
 from streamrec.events.json_values import MAX_DEPTH
 from streamrec.events.text import fold_label
 
-ARTICLE, VISIT, CLICK, IMPRESSION = INPUT_TYPES
+ARTICLE, VISIT, CLICK, IMPRESSION, CONVERSION = INPUT_TYPES
 SMALLEST = {
     ARTICLE: {"article_id": "a", "title": "Ferry strike ends"},
     VISIT: {"visit_id": "v"},
     CLICK: {"article_id": "a", "user_id": "u"},
     IMPRESSION: {"visit_id": "v", "article_ids": ["a", "b"]},
+    CONVERSION: {"conversion_id": "c", "user_id": "u"},
 }
 NOON = 1780315200  # 2026-06-01T12:00:00Z
 IMPLAUSIBLE = (5, 2026, "20261399", -86400, NOON // 1000, NOON * 10, 10**400, "2569-06-01")

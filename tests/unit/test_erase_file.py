@@ -10,7 +10,7 @@ from streamrec.errors import UserError
 def listed(tmp_path):
     def read(text):
         (tmp_path / "ids.csv").write_bytes(text.encode())
-        return listed_readers(tmp_path / "ids.csv")
+        return {each.written: each.user_id for each in listed_readers(tmp_path / "ids.csv")}
 
     return read
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamrec.bandit.experiments import CLICKS, CLUSTERS, SECONDS, VISITS
+from streamrec.bandit.experiments import CLICKS, CLUSTERS, SECONDS, SHAPE, VISITS
 from streamrec.catalog.history import Experiment
 from streamrec.catalog.placements import Variant
 from streamrec.evaluation.variants import compare
@@ -19,7 +19,7 @@ def daily_results(seed, gains=(1, 1), shares=None):
     variants = [Variant(name=name, share=1 / len(names)) for name in names]
     activity, eagerness = rng.lognormal(0, 1, READERS), rng.beta(1, 5, READERS)
     arm, cluster = rng.choice(len(names), READERS, p=shares), rng.integers(CLUSTERS, size=READERS)
-    counts = np.zeros((len(names), 4, CLUSTERS))
+    counts = np.zeros((len(names), *SHAPE))
     for _ in range(DAYS):
         visits = rng.poisson(0.3 * activity)
         np.add.at(counts[:, VISITS], (arm, cluster), visits)
@@ -48,7 +48,7 @@ def test_the_traffic_that_is_asked_for_would_bring_a_verdict():
     rng, variants = np.random.default_rng(0), [Variant(name=name, share=0.5) for name in "ab"]
 
     def result(visits):
-        counts = np.zeros((2, 4, CLUSTERS))
+        counts = np.zeros((2, *SHAPE))
         counts[:, VISITS], counts[:, CLICKS] = visits, [[0.2 * visits], [0.22 * visits]]
         counts[:, CLICKS] += rng.permutation([-0.1, 0.1] * (CLUSTERS // 2))
         return compare(Experiment("home", variants, 0, None), dict(zip("ab", counts, strict=True)))
@@ -59,7 +59,7 @@ def test_the_traffic_that_is_asked_for_would_bring_a_verdict():
 
 def few_clicks(*clicks, visits=400):
     """Each variant has the same visits, and these clicks spread evenly over the clusters."""
-    names, counts = "abc"[: len(clicks)], np.zeros((len(clicks), 4, CLUSTERS))
+    names, counts = "abc"[: len(clicks)], np.zeros((len(clicks), *SHAPE))
     counts[:, VISITS] = visits
     counts[:, CLICKS] = [np.bincount(np.arange(n) % CLUSTERS, minlength=CLUSTERS) for n in clicks]
     variants = [Variant(name=name, share=1 / len(names)) for name in names]

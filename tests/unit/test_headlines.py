@@ -42,7 +42,9 @@ class Testing(Desk):
 
     def edit(self, change, *arguments):
         catalog = self.ranker.catalog
-        self.write(*change(catalog, catalog.entries["t"].state.article, *arguments, self.now))
+        self.write(
+            *change(catalog, catalog.entries["t"].state.article, *arguments, self.now).records
+        )
 
     def result(self):
         return describe(self.ranker.catalog, self.ranker.snapshot.trials, "t", self.now, False)
@@ -252,7 +254,7 @@ def test_over_http_the_card_is_the_chosen_arms_and_editors_run_the_test():
         for mode in ("given", "given", "given", "given", "personal"):
             api("/v1/slates", {"widgets": [{"mode": mode, "candidates": ["a/1"]}]}, Origin=origin)
         logged = [arrival.event for arrival in api.arrivals()]
-        assert [each.visit.learn for each in logged] == [True] * 4 + [False]
+        assert [each.slates[0].named_by_page for each in logged] == [False] * 4 + [True]
         assert [each.slates[0].capped for each in logged[:4]] == [[], [], [], ["a/1"]]
 
 

@@ -23,7 +23,7 @@ LAYERS = [
     ("simulator",),
     ("web",),
     ("service",),
-    ("backup",),
+    ("backup", "mail"),
     ("local",),
     ("cli", "__main__"),
 ]

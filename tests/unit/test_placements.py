@@ -37,7 +37,8 @@ class Editor:
     def do(self, action, *arguments, **named):
         self.now += 1
         edit = {"set": edits.set_placement, "undo": edits.undo_placement, "promote": edits.promote}
-        records, answer = edit[action](self.catalog, "home", *arguments, self.now, **named)
+        made = edit[action](self.catalog, "home", *arguments, self.now, **named)
+        records, answer = made.records, made.answer
         self.records += records
         for record in records:
             self.catalog.apply(*record)
@@ -162,14 +163,14 @@ def test_a_change_to_a_placement_that_has_moved_on_is_refused():
     first, second = editor.do("set", Placement()), editor.do("set", Placement(count=2))
     editor.placements.expect("home", second.version)
     for version in (0, first.version):
-        with pytest.raises(Conflict, match="has changed since"):
+        with pytest.raises(Conflict, match="has changed it since"):
             editor.placements.expect("home", version)
 
 
-def test_an_experiment_lasts_while_its_variants_stay_the_same_and_promotion_ends_it():
+def test_an_experiment_lasts_while_its_settings_stay_the_same_and_promotion_ends_it():
     editor = Editor()
-    editor.do("set", read_placement(FULL))
     editor.do("set", read_placement(FULL | {"count": 4}))
+    editor.do("set", read_placement(FULL | {"count": 4, "boosts": []}))
     assert editor.placements.experiment("home")[2:] == (1_001_000, None)
     with pytest.raises(BadPlacement, match="variant: must be one of 'control', 'ours'"):
         editor.do("promote", "theirs")

@@ -81,7 +81,7 @@ def test_counts_are_bounded_and_keep_what_is_read_most(monkeypatch):
             desk.send(*(Click(name, f"u{turn}-{n}") for name in ("a0", follower)))
     desk.restore()
     assert all(len(table.row_of) <= 100 for table in desk.learner.reads.tables.values())
-    assert len(desk.topics["bandit-state"]) <= 4 * 100 + 2
+    assert sum(key[:1] != b"l" for key in desk.topics["bandit-state"]) <= 4 * 100 + 2
     index, on_a0 = desk.ranker.indexer.index(desk.now), Reader(history=b"\xffa0\xff")
     _, scores = score_candidates(index, on_a0, ["a1", "a2"], True, desk.now)
     often, never = scores.z[:, features.NAMES.index("read_next")]

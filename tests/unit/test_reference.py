@@ -136,4 +136,4 @@ def test_the_shortlist_holds_nearly_all_of_the_exhaustive_top_ten():
         eligible = np.flatnonzero(trace.tiers)
         best = eligible[np.argsort(-trace.score(eligible).scores)[:10]]
         held.append(np.isin(best, trace.listed).mean())
-    assert len(trace.listed) == 32 and np.mean(held) >= 0.95
+    assert len(trace.listed) == 40 and np.mean(held) >= 0.95

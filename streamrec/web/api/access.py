@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 
+from streamrec.catalog.editors import holder_of
 from streamrec.errors import UserError
 from streamrec.events.text import fold_label
 from streamrec.kafka.properties import secret
 from streamrec.settings import Settings
 from streamrec.web.api.refusal import Refusal
 
+TOKEN = re.compile(r"([0-9]{1,12})\.([0-9a-fA-F]{64})")  # a reader's
 _ORIGIN = re.compile(r"(https?)://([a-z0-9._-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?")
 
 
@@ -21,8 +23,17 @@ class Audience(Enum):
 
     ANYONE = "anyone"
     PAGES = "pages"  # the site's servers, and its pages with no key
+    READERS = "readers"  # the site's servers, and a reader who can show who they are
     SITE = "site"
     EDITORS = "editors"
+
+
+FOR_PAGES = Audience.PAGES, Audience.READERS
+
+
+def bearer(headers: Mapping[str, str]) -> str:
+    scheme, _, key = headers.get("Authorization", "").strip().partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""
 
 
 @lru_cache(maxsize=64)
@@ -89,6 +100,8 @@ class Access:
         site = secret(settings.api_key, settings.api_key_file, "--api-key")
         editors = secret(settings.editor_key, settings.editor_key_file, "--editor-key")
         self.site_key, self._editor_key = ((key or "").strip().encode() for key in (site, editors))
+        self._editor_header = settings.editor_header
+        self.editor_keys: Mapping[str, bytes] = {}  # the catalog's, which another thread changes
         self.sites = sites_of(settings.site)
         self.origins = frozenset([*map(origin_of, entries(settings.allow_origin)), *self.sites])
         self.open = not self.site_key and not self._editor_key
@@ -105,14 +118,18 @@ class Access:
         if audience is Audience.ANYONE:
             return True
         authorization, origin = headers.get("Authorization"), headers.get("Origin")
+        if audience is Audience.READERS and TOKEN.fullmatch(bearer(headers)):
+            return False
         if authorization is not None and not self.open:
-            self._check_key(audience, authorization)
+            self._check_key(audience, bearer(headers).encode(errors="surrogateescape"))
             return True
-        if origin in self.origins and audience is Audience.PAGES:
+        if origin in self.origins and audience in FOR_PAGES:
+            return False
+        if audience is Audience.READERS and origin is None and not self.open:
             return False
         if self.open and origin == f"http://{headers.get('Host')}":
             origin = None  # the console
-        if origin is not None and (self.open or audience is Audience.PAGES):
+        if origin is not None and (self.open or audience in FOR_PAGES):
             allowed = origin in self.origins
             cause = "a page cannot call this route" if allowed else "is not an --allow-origin"
             raise Refusal(403, f"Origin: {cause}")
@@ -125,12 +142,21 @@ class Access:
             )
         return True
 
-    def _check_key(self, audience: Audience, authorization: str) -> None:
-        scheme, _, key = authorization.strip().partition(" ")
-        given = key.strip().encode(errors="surrogateescape")
+    def editor(self, headers: Mapping[str, str]) -> str | None:
+        """The name of one who has been let in. Only a holder of the shared key can name another."""
+        if own := holder_of(bearer(headers).encode(errors="surrogateescape"), self.editor_keys):
+            return own
+        named = self._editor_header and headers.get(self._editor_header, "").strip()
+        # A proxy adds the key on the strength of a cookie, which another site's request has too.
+        if named and headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin"):
+            raise Refusal(403, "Sec-Fetch-Site: another site's page cannot call this route")
+        return named[:100].encode(errors="replace").decode() if named else None
+
+    def _check_key(self, audience: Audience, given: bytes) -> None:
         is_site = hmac.compare_digest(given, self.site_key)
         is_editor = hmac.compare_digest(given, self._editor_key)
-        if scheme.lower() != "bearer" or not given or not (is_site or is_editor):
+        is_editor = is_editor or (not is_site and bool(holder_of(given, self.editor_keys)))
+        if not given or not (is_site or is_editor):
             raise Refusal(401, "Authorization: is not `Bearer` and a key of this service")
         if is_editor != (audience is Audience.EDITORS):
             flag = "--api-key" if is_editor else "--editor-key"

@@ -19,6 +19,9 @@ class Archive(Protocol):
     def find_slates(self, past: PastSlates, since: float) -> None:
         """Give it the log from this time on, and the erasures that are queued. It blocks."""
 
+    def stalled(self) -> dict[str, float]:
+        """The roles for which records wait unread, and since when. It does not block."""
+
 
 class Monitor(Protocol):
     def answered(self, route: str, status: int, seconds: float) -> None: ...

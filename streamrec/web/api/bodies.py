@@ -11,7 +11,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from streamrec.catalog import placements
 from streamrec.catalog.catalog import Pin
+from streamrec.catalog.placements import EVERYWHERE, BadPlacement, Placement
 from streamrec.events import Event
 from streamrec.events.decoding import SIZE_LIMITS, BadEvent, Notes, understand
 from streamrec.events.fields import KINDS
@@ -109,6 +111,13 @@ def read_struct(body: bytes, kind: type[_Struct]) -> _Struct:
         raise Refusal(400, f"body: {error}") from None
 
 
+def read_placement(sent: Any, name: str, zone: tzinfo) -> Placement:
+    try:
+        return placements.read_placement(sent, name, zone)
+    except BadPlacement as error:
+        raise Refusal(400, str(error)) from None
+
+
 def read_pin(article_id: str, body: bytes, now: float) -> Pin:
     sent = read_object(body)
     slot, placement = read_field("slot", sent.get("slot"), "count"), sent.get("placement")
@@ -120,4 +129,5 @@ def read_pin(article_id: str, body: bytes, now: float) -> Pin:
         raise Refusal(400, f"seconds: {error}") from None
     if not 0 < seconds <= MAX_PIN_SECONDS:
         raise Refusal(400, "seconds: must be more than 0 and at most ten years")
-    return Pin(article_id, slot, read_field("placement", placement), now, now + seconds)
+    placement = read_field("placement", placement)
+    return Pin(article_id, slot, None if placement == EVERYWHERE else placement, now, now + seconds)

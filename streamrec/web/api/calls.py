@@ -1,6 +1,6 @@
 """A route, a call to it, and its reply."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +18,7 @@ class Call(NamedTuple):
     spend: Callable[[int], None]  # counts more calls against a page's rate
     source: bytes = b""  # a page's address, as the rate limit knows it. Never store it
     site: str | None = None  # the one that a page's origin is bound to
+    editor: str | None = None  # their name, if it is known
 
     def body(self, limit: int) -> Awaitable[bytes]:
         return bodies.read_body(self.request, limit if self.trusted else keyless.MAX_BODY)
@@ -29,12 +30,17 @@ class Call(NamedTuple):
     def query(self, name: str) -> str | None:
         return bodies.read_field(name, self.request.query.get(name), "placement")
 
-    def if_version(self) -> int | None:
-        """The version that the caller saw."""
-        version = self.query("if_version")
-        if version is not None and not (version.isascii() and version.isdigit()):
-            raise Refusal(400, "if_version: expected a whole number")
-        return None if version is None else int(version)
+    def number(self, name: str) -> int | None:
+        text = self.query(name)
+        if text is not None and not (text.isascii() and text.isdigit()):
+            raise Refusal(400, f"{name}: expected a whole number")
+        return None if text is None else int(text)
+
+    def choice(self, name: str, choices: Sequence[str]) -> str:
+        """The first is the default."""
+        if (text := self.query(name) or choices[0]) not in choices:
+            raise Refusal(400, f"{name}: must be one of {', '.join(choices)}")
+        return text
 
     @property
     def from_crawler(self) -> bool:

@@ -29,6 +29,15 @@ class Card(Struct):
     entitlement: str | None
 
 
+def card_of(state: ArticleState, site: str | None) -> Card:
+    article = state.article
+    assert article
+    url = (article.sites or {}).get(site or "") or article.url
+    texts = article.title, url, article.section, article.summary, article.image_url
+    byline = ", ".join(authors_of(article)) or None
+    return Card(*texts, byline, format_time(state.starts), article.entitlement)
+
+
 class Cards:
     """Keeps each article's card as JSON, until the article is revised."""
 
@@ -63,10 +72,8 @@ class Cards:
         arms: dict[int, Arm | Article] = {arm.key: arm for arm in state.arms} or {0: article}
         if arm_key not in arms or (article.sites and site not in article.sites):
             return b""
-        shown, url = arms[arm_key], (article.sites or {}).get(site or "") or article.url
-        texts = shown.title, url, article.section, article.summary, shown.image_url
-        byline = ", ".join(authors_of(article)) or None
-        card = Card(*texts, byline, format_time(state.starts), article.entitlement)
+        card = card_of(state, site)
+        card.title, card.image_url = arms[arm_key].title, arms[arm_key].image_url
         if len(self._kept) >= _KEPT:
             self._kept.clear()
         kept = self._kept[key] = state, b"," + _json(card)[1:]

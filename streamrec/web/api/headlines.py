@@ -7,10 +7,10 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from streamrec.catalog import headline_edits
+from streamrec.catalog.catalog import HEADLINE_CHANGE
 from streamrec.catalog.edits import Edit
 from streamrec.evaluation import headline_results
 from streamrec.events import Article, Headline
-from streamrec.state.codec import Record
 from streamrec.web.api import bodies
 from streamrec.web.api.access import Audience
 from streamrec.web.api.calls import Call, Route, reply
@@ -75,7 +75,7 @@ class Headlines:
         if headlines is None and "winner" not in sent:
             raise Refusal(400, "headlines: is required, or else winner")
 
-        def edit(article: Article, now: float) -> list[Record]:
+        def edit(article: Article, now: float) -> Edit:
             if headlines is None:
                 return headline_edits.fix_winner(self._catalog, article, winner, now)
             return headline_edits.set_headlines(self._catalog, article, headlines, winner, now)
@@ -88,17 +88,11 @@ class Headlines:
             call, lambda a, now: headline_edits.withdraw(catalog, a, name, now)
         )
 
-    async def _apply(
-        self, call: Call, edit: Callable[[Article, float], list[Record]]
-    ) -> web.Response:
-        article_id, version = call.id_in_path("article_id"), call.if_version()
-
-        def checked(now: float) -> Edit:
-            article = self._article(article_id)
-            self._catalog.headline_edits.expect(article_id, version)
-            return Edit(edit(article, now), None)
-
-        await self._editing.apply(checked)
+    async def _apply(self, call: Call, edit: Callable[[Article, float], Edit]) -> web.Response:
+        name = call.id_in_path("article_id")
+        await self._editing.apply(
+            call, HEADLINE_CHANGE, name, lambda now: edit(self._article(name), now)
+        )
         return await self.test(call)
 
     def _article(self, article_id: str) -> Article:

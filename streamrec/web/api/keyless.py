@@ -8,6 +8,7 @@ from typing import Any
 from streamrec.events import FILTERS, Click, Impression, Visit, Widget
 from streamrec.events.fields import KINDS
 from streamrec.state.labels import GIVEN
+from streamrec.web.api.access import TOKEN
 from streamrec.web.api.refusal import Refusal
 
 MAX_BODY = 64 * 1024
@@ -17,7 +18,6 @@ MAX_LISTS = {"exclude": 1000, "candidates": 100, "article_ids": 100}
 MAX_LISTS |= dict.fromkeys((*FILTERS, "entitlements"), 50)
 
 _RANDOM_ID = re.compile(r"w_[0-9a-f]{32}")
-_TOKEN = re.compile(r"([0-9]{1,12})\.([0-9a-fA-F]{64})")
 
 
 def signature(key: bytes, expires: str, user_id: str, entitlements: list[str]) -> str:
@@ -58,12 +58,16 @@ def admit(
         slots := sum(widget.count or _usual_count(widget, event) for widget in widgets)
     ) > MAX_SLOTS:
         raise Refusal(413, f"widgets: ask for {slots} slots; with no key the limit is {MAX_SLOTS}")
-    # Whoever chooses the articles could have a rival's shown and passed over, again and again.
-    # A page that editors laid out teaches nothing but its headlines.
-    for widget in widgets or [Widget()]:
-        named = event.candidates is not None or widget.candidates is not None
-        if named and (widget.mode or event.mode) != GIVEN:
-            event.learn = False
+
+
+def admit_reader(
+    user_id: str, sent: dict[str, Any], key: bytes, now: float, random_id_will_do: bool
+) -> None:
+    """Raises Refusal unless the caller is this reader. Only their browser knows a random id."""
+    if sent.get("token") not in (None, ""):
+        _signed_entitlements(user_id, sent, key, now)
+    elif not (random_id_will_do and _RANDOM_ID.fullmatch(user_id)):
+        raise Refusal(403, "token: is required, or else the servers' key")
 
 
 def _usual_count(widget: Widget, visit: Visit) -> int:
@@ -84,7 +88,7 @@ def _signed_entitlements(
     token, labels = sent["token"], sent.get("entitlements") or []
     if not key:
         raise Refusal(403, "token: this service has no --api-key to check it with")
-    if not (match := type(token) is str and _TOKEN.fullmatch(token)):
+    if not (match := type(token) is str and TOKEN.fullmatch(token)):
         raise Refusal(403, "token: expected epoch seconds, a full stop and 64 hex digits")
     # With a line break in a label, the end of a signed id could pass for an entitlement.
     if type(labels) is not list or any(type(one) is not str or "\n" in one for one in labels):

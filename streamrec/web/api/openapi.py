@@ -9,20 +9,24 @@ import msgspec
 from msgspec import Meta, Struct
 
 from streamrec.catalog import edits
+from streamrec.catalog.change_log import LogPage
 from streamrec.catalog.placements import Placement
 from streamrec.evaluation.headline_results import HeadlineTests
 from streamrec.evaluation.past_slates import PastSlate
+from streamrec.evaluation.reader_copy import ReaderCopy
+from streamrec.evaluation.showings import Showings
 from streamrec.evaluation.variants import Result
 from streamrec.events import Recommendation
 from streamrec.events.decoding import json_schema
 from streamrec.events.fields import ID, MAX_ID, schema_of
 from streamrec.ranking.reasons import Reason
-from streamrec.web.api import editing
+from streamrec.web.api import editing, links
 from streamrec.web.api.access import Audience
 from streamrec.web.api.bodies import MAX_EVENTS, MAX_PIN_SECONDS
 from streamrec.web.api.cards import Card
 from streamrec.web.api.headlines import HeadlineChange
-from streamrec.web.api.stories import Stories
+from streamrec.web.api.reader_routes import PreferenceChange
+from streamrec.web.api.stories import Labels, Stories
 
 Schema = dict[str, Any]
 
@@ -33,6 +37,7 @@ class Slates(Struct):
     slates: list[Recommendation]
     logged: Annotated[bool, Meta(description="False if Kafka did not confirm them in time.")]
     ignored: Annotated[list[str], Meta(description="The request's unknown fields, if any.")] = []
+    warnings: Annotated[list[str], Meta(description="Only from a preview.")] = []
 
 
 class Accepted(Struct):
@@ -81,6 +86,19 @@ _OPERATIONS = {
     "POST /v1/articles": _Row("sendArticles", "Send articles.", "Accepted", "Articles"),
     "POST /v1/clicks": _Row("sendClicks", "Send clicks.", "Accepted", "Clicks"),
     "POST /v1/impressions": _Row("sendImpressions", "Send impressions.", "Accepted", "Impressions"),
+    "POST /v1/conversions": _Row("sendConversions", "Send conversions.", "Accepted", "Conversions"),
+    "GET /v1/mail-links": _Row(
+        "followLink", "Count a click from a mail, and redirect.", "text/html"
+    ),
+    "GET /v1/readers/{user_id}": _Row(
+        "getReader", "All that is held.", "ReaderCopy", query="within"
+    ),
+    "PUT /v1/readers/{user_id}/preferences": _Row(
+        "setPreferences", "Replace them.", "Preferences", "Preferences"
+    ),
+    "POST /v1/readers/{user_id}/preferences": _Row(
+        "changePreferences", "Change some.", "Preferences", "PreferenceChange"
+    ),
     "DELETE /v1/readers/{user_id}": _Row("eraseReader", "Erase a reader.", "Erasure"),
     "GET /v1/placements": _Row("listPlacements", "List them.", "Placements"),
     "GET /v1/placements/{name}": _Row("getPlacement", "Read one.", "PlacementChange"),
@@ -90,20 +108,36 @@ _OPERATIONS = {
     "DELETE /v1/placements/{name}": _Row(
         "deletePlacement", "Remove one.", "PlacementChange", query="if_version"
     ),
-    "GET /v1/experiments/{name}": _Row("getResult", "Compare variants.", "Result"),
-    "POST /v1/promotions": _Row("promote", "End an experiment.", "PlacementChange", "Promotion"),
+    "GET /v1/experiments/{name}": _Row("getResult", "Compare variants.", "Result", query="metric"),
+    "POST /v1/promotions": _Row(
+        "promote", "End an experiment.", "PlacementChange", "Promotion", "if_version"
+    ),
     "GET /v1/pins": _Row("listPins", "List the pins in force.", "Pins"),
-    "PUT /v1/pins/{article_id}": _Row("pin", "Hold it in a slot.", "PinInForce", "Pin"),
+    "PUT /v1/pins/{article_id}": _Row(
+        "pin", "Hold it in a slot.", "PinInForce", "Pin", "if_version"
+    ),
     "DELETE /v1/pins/{article_id}": _Row(
-        "unpin", "Remove its pins.", "Unpinned", query="placement"
+        "unpin", "Remove its pins.", "Unpinned", query="placement if_version"
     ),
     "GET /v1/changes": _Row(
         "listChanges", "List changes.", "Changes", query="placement article_id"
     ),
-    "POST /v1/undo": _Row("undo", "Take a change back.", "Undone", "Undo"),
-    "PUT /v1/takedowns/{article_id}": _Row("takeDown", "Take it down.", "Takedown"),
-    "DELETE /v1/takedowns/{article_id}": _Row("putBack", "Put it back.", "Takedown"),
-    "GET /v1/stories": _Row("search", "Find articles.", "Stories", query="q status"),
+    "GET /v1/log": _Row("getLog", "Who changed what.", "LogPage", query="placement offset"),
+    "POST /v1/undo": _Row("undo", "Take a change back.", "Undone", "Undo", "if_version"),
+    "PUT /v1/takedowns/{article_id}": _Row(
+        "takeDown", "Take it down.", "Takedown", query="if_version"
+    ),
+    "DELETE /v1/takedowns/{article_id}": _Row(
+        "putBack", "Put it back.", "Takedown", query="if_version"
+    ),
+    "GET /v1/stories": _Row("search", "Find articles.", "Stories", query="q status offset"),
+    "GET /v1/labels": _Row("listLabels", "The names in use.", "Labels"),
+    "GET /v1/overview": _Row(
+        "getOverview", "The console's figures. Their form may change.", "Overview", query="span"
+    ),
+    "GET /v1/showings": _Row(
+        "getShowings", "What was shown.", "Showings", query="period site placement"
+    ),
     "GET /v1/stories/{article_id}": _Row(
         "explain", "Say why it is or is not served.", "Explanation", query="placement user_id"
     ),
@@ -128,12 +162,14 @@ _TYPES = (
     *(Slates, Accepted, Erasure, Error, Card, Reason, Explanation, Past, Stories, Result, Pin),
     *(Placement, editing.Placements, editing.Pins, editing.Changes, edits.Takedown),
     *(editing.Undo, editing.Promotion, edits.Unpinned, HeadlineTests, HeadlineChange),
+    *(ReaderCopy, PreferenceChange, LogPage, Labels, Showings),
 )
 _BODIES = {
     "Visit": "page-visit",
     "Article": "article-published",
     "Click": "click",
     "Impression": "impression",
+    "Conversion": "conversion",
 }
 _REFUSALS = {
     400: "The request is malformed. Nothing was sent to Kafka.",
@@ -168,7 +204,10 @@ def _operation(method: str, path: str, audience: Audience) -> Schema:
     name, summary, answer, body, query = _OPERATIONS[f"{method} {path}"]
     head, described = {"operationId": name, "summary": summary}, {"description": summary}
     if audience is Audience.ANYONE:
-        return head | {"security": [], "responses": {200: described | {"content": {answer: {}}}}}
+        responses: dict[int, Schema] = {200: described | {"content": {answer: {}}}}
+        if path == links.PATH:
+            responses = {302: described, 403: {"description": "It is not a whole, signed link."}}
+        return head | {"security": [], "responses": responses}
     responses = {202 if answer in _WITH_202 else 200: described | _json(answer)}
     responses |= {s: {"description": text} | _json("Error") for s, text in _REFUSALS.items()}
     return head | {
@@ -186,12 +225,13 @@ def _schemas() -> dict[str, Schema]:
     item["properties"] |= card["properties"]
     item["properties"]["why"] = _ref("Reason")
     schemas["Boost"]["properties"]["until"] = {"type": ["string", "number", "null"]}
-    schemas["Undone"] = {"anyOf": [_ref("PlacementChange"), _ref("PinChange")]}
+    schemas["Undone"] = {"anyOf": [_ref("PlacementChange"), _ref("PinChange"), {"type": "object"}]}
+    schemas["Overview"] = {"type": "object"}
     item["required"] += card["required"]
     for name, topic in _BODIES.items():
         schemas[name] = json_schema(topic) | {"title": name}
         del schemas[name]["$schema"]
-        if name != "Article":
+        if name not in ("Article", "Conversion"):
             schemas[name]["properties"]["token"] = _TOKEN
         if name != "Visit":
             many = {"type": "array", "maxItems": MAX_EVENTS, "items": _ref(name)}

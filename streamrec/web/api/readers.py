@@ -5,12 +5,14 @@ from collections import OrderedDict, deque
 import msgspec
 from msgspec import Struct, field
 
-from streamrec.events import Click
-from streamrec.readers.changes import Assigned, Change, apply
+from streamrec.events import Click, Visit
+from streamrec.readers import repeats
+from streamrec.readers.changes import Assigned, Change, apply, handed_over, signs_in
 from streamrec.readers.partition import ERASURE, READER, erasure_key, reader_key
 from streamrec.readers.reader import Reader
 from streamrec.settings import MINUTE
 from streamrec.state.codec import unpack
+from streamrec.state.messages import Prefer
 
 _MOST_RECENT = 100_000
 _RECENT_FOR = 30 * MINUTE
@@ -23,6 +25,7 @@ class _Recent(Struct, gc=False):
     used_at: float
     stored: bytes | None  # the record that `reader` was made from
     unstored: dict[str, float] = field(default_factory=dict)  # reads, and their times
+    unstored_choices: list[tuple[Prefer, float]] = field(default_factory=list)
 
 
 class FollowedReaders:
@@ -63,8 +66,17 @@ class FollowedReaders:
     def apply(self, user_id: str, event: Change, now: float) -> Reader:
         """Change the reader as their ranker will. A read holds until a ranker has stored it."""
         recent = self._look_up(user_id, now)
-        if read := apply(recent.reader, event, now, self._cap):
-            recent.unstored[read.article_id] = now
+        previous_id = signs_in(recent.reader, event) if isinstance(event, Visit) else None
+        reads = [read.article_id] if (read := apply(recent.reader, event, now, self._cap)) else []
+        if isinstance(event, Prefer):
+            recent.unstored_choices = [*recent.unstored_choices[-_MOST_UNSTORED:], (event, now)]
+        if previous_id and (
+            merge := handed_over(self.reader(previous_id, now), previous_id, user_id)
+        ):
+            apply(recent.reader, merge, now, self._cap)
+            reads, self.reader(previous_id, now).joined_to = merge.history + reads, user_id
+        for article_id in reads:
+            recent.unstored[article_id] = now
             if len(recent.unstored) > _MOST_UNSTORED:
                 del recent.unstored[next(iter(recent.unstored))]
         return recent.reader
@@ -98,7 +110,12 @@ def _rebase(recent: _Recent, stored: bytes, cap: int) -> None:
     reader.interests = ours.interests
     if reader.active_at < ours.active_at:
         reader.active_at, reader.shown = ours.active_at, ours.shown
+        reader.served = repeats.joined(reader.served, ours.served, ours.active_at)
         apply(reader, Assigned(ours.headlines), ours.active_at, cap)
+    choices = recent.unstored_choices
+    recent.unstored_choices = [(c, at) for c, at in choices if int(1000 * at) > reader.preferred_at]
+    for choice, time in recent.unstored_choices:
+        apply(reader, choice, time, cap)
     for article_id, time in list(recent.unstored.items()):
         if reader.has_read(article_id) or reader.joined_to:
             del recent.unstored[article_id]

@@ -6,27 +6,26 @@ import re
 import secrets
 import time
 from functools import partial
-from importlib.resources import files
 
 import msgspec
 from aiohttp import web
 
-from streamrec.events import Article, Click, Event, Visit, public_fields
+from streamrec.events import Article, Click, Conversion, Event, Visit, public_fields
 from streamrec.events.decoding import SIZE_LIMITS, Notes
-from streamrec.ranking.intake import partition_of
 from streamrec.settings import time_zone
-from streamrec.state.codec import pack
-from streamrec.state.messages import Arrival, Erase
-from streamrec.web.api import bodies, keyless, openapi
+from streamrec.web.api import bodies, keyless, links, openapi
 from streamrec.web.api.access import Audience
 from streamrec.web.api.backend import Backend, write_or_refuse
 from streamrec.web.api.calls import Call, Route, reply
+from streamrec.web.api.crawlers import is_crawler
 from streamrec.web.api.editing import Editing
 from streamrec.web.api.headlines import Headlines
 from streamrec.web.api.inquiries import Inquiries
 from streamrec.web.api.queue import Queue
+from streamrec.web.api.reader_routes import ReaderRoutes
 from streamrec.web.api.refusal import Refusal
 from streamrec.web.api.replica import Replica
+from streamrec.web.widget import bundle
 
 _EVENTS_AT_ONCE = 25  # are checked before visits get a turn
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -39,14 +38,15 @@ class Routes:
     ) -> None:
         log, archive, monitor = backend
         editing, inquiries = Editing(replica, log), Inquiries(replica, archive)
+        self._for_readers = ReaderRoutes(replica, log, inquiries, partitions, site_key).table()
         # An id may hold a slash, so the longer paths under /v1/stories come first.
         self._for_editors = (
             editing.table() + Headlines(replica, editing).table() + inquiries.table()
         )
         self._replica, self._log, self._monitor = replica, log, monitor
-        self._partitions, self._site_key = partitions, site_key
+        self._site_key = site_key
         self._queue = Queue(log, partitions, replica.settings.api_log_timeout)
-        self._script = files("streamrec.web").joinpath("widget.js").read_bytes()
+        self._script = bundle().encode()
         self._zipped_script = gzip.compress(self._script)
         self._zone = time_zone(replica.settings.timezone)
 
@@ -57,7 +57,9 @@ class Routes:
             Route("POST", "/v1/articles", site, partial(self.events, "article-published")),
             Route("POST", "/v1/clicks", pages, partial(self.events, "click")),
             Route("POST", "/v1/impressions", pages, partial(self.events, "impression")),
-            Route("DELETE", "/v1/readers/{user_id}", site, self.erase),
+            Route("POST", "/v1/conversions", site, partial(self.events, "conversion")),
+            Route("GET", links.PATH, Audience.ANYONE, self.follow_link),
+            *self._for_readers,
             *self._for_editors,
             Route("GET", "/openapi.json", Audience.ANYONE, self.description),
             Route("GET", "/widget.js", Audience.ANYONE, self.widget),
@@ -112,14 +114,19 @@ class Routes:
         events = events if call.trusted else [self._of_page(event, call) for event, _ in events]
         await write_or_refuse(self._log, (topic, -1), [(_key(e), value) for e, value in events])
         for event, _ in events:
-            if isinstance(event, Click) and event.user_id and not event.dwell_ms:
+            # Only a ranker can tell whether a click from a mail is a scanner's.
+            if (
+                isinstance(event, Click)
+                and event.user_id
+                and not (event.dwell_ms or links.is_mail(event))
+            ):
                 self._replica.readers.apply(event.user_id, event, time.time())
         return reply({"accepted": len(events)}, 202)
 
     def _check(self, topic: str, value: bytes, call: Call) -> tuple[Event, bytes]:
         """The event, and its JSON as it was sent but for a token."""
         event, sent = bodies.read_event(topic, value, self._zone)
-        if isinstance(event, Article):
+        if isinstance(event, Article | Conversion):
             return event, value
         if not call.trusted:
             keyless.admit(event, sent, self._site_key, call.site, time.time())
@@ -127,16 +134,22 @@ class Routes:
 
     def _of_page(self, event: Event, call: Call) -> tuple[Event, bytes]:
         """Only the fields that were understood are kept."""
-        assert not isinstance(event, Article)
+        assert not isinstance(event, Article | Conversion)
         event = self._replica.admitted(event, call.source, time.time())
         return event, msgspec.json.encode(public_fields(event))
 
-    async def erase(self, call: Call) -> web.Response:
-        user_id = call.id_in_path("user_id")
-        target = "reader-events", partition_of(user_id, self._partitions)
-        await write_or_refuse(self._log, target, [(None, pack([Arrival(Erase(user_id), 0.0)]))])
-        self._replica.readers.forget(user_id)
-        return reply({"user_id": user_id, "status": "queued"}, 202)
+    async def follow_link(self, call: Call) -> web.Response:
+        """A link in a mail. Its reader gets to the story whatever becomes of the click."""
+        click, address = links.read_link(call.request.query, self._site_key)
+        agent = call.request.headers.get("User-Agent", "")[:512]
+        if call.request.method == "HEAD" or is_crawler(agent):
+            self._monitor.crawled(links.PATH, 1)
+        else:
+            record = _key(click), msgspec.json.encode(public_fields(click))
+            await self._log.write(("click", -1), [record], self._replica.settings.api_log_timeout)
+        return web.Response(
+            status=302, headers={"Location": address, "Referrer-Policy": "no-referrer"}
+        )
 
     async def description(self, _: Call) -> web.Response:
         audiences = tuple((route.method, route.path, route.audience) for route in self.table())
@@ -154,8 +167,9 @@ class Routes:
 
 
 def _key(event: Event) -> bytes:
-    key = event.article_id if isinstance(event, Article) else event.user_id or event.visit_id
-    return str(key).encode()
+    if isinstance(event, Article):
+        return event.article_id.encode()
+    return str(event.user_id or getattr(event, "visit_id", "")).encode()
 
 
 def _ignored(notes: Notes) -> bytes:

@@ -10,7 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from streamrec.web.api.access import Access, Audience
+from streamrec.web.api.access import FOR_PAGES, Access, Audience
 from streamrec.web.api.backend import Monitor
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.rates import RateLimit
@@ -33,8 +33,8 @@ _PUBLIC = _PRIVATE | {
     "Vary": "Accept-Encoding",
 }
 _PREFLIGHT = {
-    "Access-Control-Allow-Methods": "POST",
-    "Access-Control-Allow-Headers": "Content-Type, traceparent, tracestate",
+    "Access-Control-Allow-Methods": "GET, POST, PUT",
+    "Access-Control-Allow-Headers": "Authorization, Content-Type, traceparent, tracestate",
     "Access-Control-Max-Age": "7200",
 }
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}} | {s: {"Retry-After": "1"} for s in (429, 503)}
@@ -94,7 +94,12 @@ class Gate:
         except Refusal:
             self._limited(request)  # so that keys cannot be guessed quickly
             raise
-        return Call(request, True, lambda calls: None) if trusted else self._limited(request)
+        if not trusted:
+            return self._limited(request)
+        editor = (
+            self._access.editor(request.headers) if route.audience is Audience.EDITORS else None
+        )
+        return Call(request, True, lambda calls: None, editor=editor)
 
     def _limited(self, request: web.Request) -> Call:
         """A call that has been counted against its address's rate."""
@@ -113,7 +118,7 @@ class Gate:
         if not methods:
             raise Refusal(404, "path: there is no such route; /openapi.json lists them")
         if method == "OPTIONS" and origin is not None:
-            for_pages = any(route.audience is Audience.PAGES for route in methods.values())
+            for_pages = any(route.audience in FOR_PAGES for route in methods.values())
             if not for_pages or origin not in self._access.origins:
                 raise Refusal(403, "Origin: is not an --allow-origin of this route")
             return web.Response(status=204, headers=_PREFLIGHT)

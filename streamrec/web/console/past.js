@@ -1,7 +1,9 @@
 // Says why a reader got the stories that they got.
 
 import { get } from "./api.js";
-import { about, empty, fill, form, input, list, make, note, section, select, when } from "./parts.js";
+import { form, input, remembering, select } from "./forms.js";
+import { about, empty, fill, list, make, note, section } from "./parts.js";
+import { when } from "./words.js";
 
 const reaction = ({ clicked, dwell_ms: ms }) => clicked && (ms ? `Clicked, and read for ${Math.round(ms / 1000)} s` : "Clicked");
 
@@ -19,5 +21,5 @@ export async function past() {
     const { slates } = await get("past-slates", { [kind]: id, within });
     return slates.length ? slates.map(slate) : empty("Nothing was served to them in that time, or they have been erased.");
   });
-  return [make("h1", "Past slates"), make("section", form(fields, "Look up", show), note("On a busy site, a long period takes a while.")), results];
+  return [make("h1", "Past slates"), section("Find them", remembering("past", form(fields, "Look up", show)), note("On a busy site, a long period takes a while.")), results];
 }

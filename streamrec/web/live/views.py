@@ -9,8 +9,8 @@ from aiohttp.web import AppRunner, BaseSite, SockSite
 from faust.web import View
 from faust.web.drivers import aiohttp as driver
 
-from streamrec.web.listening import MAX_HEADER, PAGE_HEADERS, page_files
-from streamrec.web.live import reader
+from streamrec.web.console.files import PAGE_HEADERS, page_files
+from streamrec.web.listening import MAX_HEADER
 from streamrec.web.live.page import Page
 
 
@@ -41,19 +41,15 @@ async def _add_headers(_: Any, response: Any) -> None:
 def mount(app: faust.App, page: Page) -> None:
     """Call it before the app starts."""
     app.web = _Web(app, page.socket)
-    for name, file in page_files(__package__).items():
-        if page.demo or name != "reader.js":
-            _mount_file(app, f"/{name}", *file)
+    for name, file in page_files(read_only=True).items():
+        _mount_file(app, f"/{name}", *file)
 
     @app.page("/state.json")
     async def state(view: View, request: Any) -> Any:
-        states = {str(span): body for span, body in page.board.states.items()}
+        states = {str(span): body for span, body in page.states.items()}
         if body := states.get(request.query.get("span", "300")):
             return view.bytes(body, content_type="application/json")
         return view.error(400, f"span is one of {', '.join(states)}")
-
-    if page.demo:
-        reader.mount(app, page, page.demo.client)
 
 
 def _mount_file(app: faust.App, path: str, text: str, kind: str) -> None:

@@ -1,1 +1,0 @@
-"""The files that the console and the live page both use."""
