@@ -58,6 +58,9 @@ def newsroom(kafka):
                 editor.go(f"{url}/console/#{view}")
 
         eventually(lambda: len(slate()) == 4)
+        for name in ("rail", "home/top"):
+            api("/v1/slates", {"placement": name, "reports_impressions": True})
+        eventually(lambda: len(desk("/v1/labels").json["placements"]) == 2)
         yield SimpleNamespace(**locals())
 
 
@@ -70,8 +73,6 @@ def act(editor, action, title, **fields):
 
 def test_pins_are_refused_over_a_colleagues_and_undone_alone(newsroom):
     ana, ben = newsroom.ana, newsroom.ben
-    newsroom.api("/v1/slates", {"placement": "rail"})
-    eventually(lambda: newsroom.desk("/v1/labels").json["placements"])
     newsroom.both_open("stories")
     ana.sees(MARKUP, ".title")
     act(ana, "Pin", FERRY, In_slot="3")
@@ -177,8 +178,6 @@ def save(editor, warned=None):
 
 def test_a_draft_keeps_all_typing_is_previewed_and_outlives_a_colleagues_save(newsroom):
     ana, ben = newsroom.ana, newsroom.ben
-    newsroom.api("/v1/slates", {"placement": "home/top"})
-    eventually(lambda: "home/top" in newsroom.desk("/v1/labels").json["placements"])
     newsroom.both_open("placements")
     ana.sees("The site asks for it, and it has no settings yet")
     ana.check("placements")

@@ -406,9 +406,7 @@ def test_a_link_that_the_site_drew_gets_its_headline_as_text_and_nothing_moves(p
 
 
 def stay(page):
-    page.run(
-        "for (const type of ['click', 'contextmenu']) addEventListener(type, (e) => e.preventDefault())"
-    )
+    page.run("onclick = oncontextmenu = (event) => event.preventDefault()")
 
 
 def test_cards_that_are_drawn_use_a_fresh_token_and_what_was_refused_is_sent_again(page, api):

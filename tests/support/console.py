@@ -16,6 +16,8 @@ _AXE = """const done = arguments[0];
 axe.run({ resultTypes: ["violations"] }).then(({ violations }) => done(violations
     .filter(({ impact }) => ["serious", "critical"].includes(impact))
     .map(({ id, nodes }) => `${id}: ${nodes[0].html}`)));"""
+_AFTER_FOCUS = """const at = document.activeElement;
+return at.closest("main > *") && (at.closest("label") ?? at).nextElementSibling?.id"""
 
 
 @cache
@@ -84,17 +86,13 @@ class Editor:
         """And the focus has stayed on the page, with the message's first button next."""
         self.sees(text, f"#done.{kind}" if kind else '#done[class=""]')
         self.settle()
-        assert (
-            self.run("""const at = document.activeElement;
-            return at.closest("main > *") && (at.closest("label") ?? at).nextElementSibling.id""")
-            == "done"
-        )
+        assert self.run(_AFTER_FOCUS) == "done"
         return self.run(
             "return document.activeElement.ariaLabel || document.activeElement.textContent"
         )
 
     def check(self, name):
-        """On a desktop in light and a phone in dark. With SCREENSHOTS=folder, all four are saved."""
+        """On a light desktop and a dark phone. With SCREENSHOTS=folder, all four are saved."""
         folder, command = os.environ.get("SCREENSHOTS"), self.browser.execute_cdp_cmd
         self.settle()
         if not self.run("return Boolean(window.axe)"):

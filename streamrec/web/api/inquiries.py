@@ -65,8 +65,9 @@ class Inquiries:
         reader = replica.readers.reader(user_id, now).copy() if user_id else Reader()
         article_id, placement = call.id_in_path("article_id"), call.query("placement")
         explain = partial(explain_article, replica.indexer, article_id, reader)
+        is_unknown = bool(user_id) and reader == Reader()
         found = await replica.consult(lambda now: explain(now, user_id, placement))
-        found["why"] += f" {_UNKNOWN_READER}" * bool(user_id and reader == Reader())
+        found["why"] += f" {_UNKNOWN_READER}" * is_unknown
         return reply(found)
 
     async def labels(self, call: Call) -> web.Response:

@@ -60,12 +60,13 @@ export function forgetPlace() {
 }
 
 // The second half of a double click would land on whatever the first one has moved there.
-addEventListener("click", (event) => {
+function guard(event) {
   const { clientX: x, clientY: y, timeStamp: at, detail } = event;
   const again = detail && lastClick && Math.hypot(x - lastClick.x, y - lastClick.y) < 10 && saidAt > lastClick.at && at - lastClick.at < DOUBLE_CLICK_MS;
   if (again) {
     event.stopPropagation();
     event.preventDefault();
-  } else lastClick = { x, y, at };
-}, true);
+  } else if (event.type === "click") lastClick = { x, y, at };
+}
+for (const type of ["mousedown", "click"]) addEventListener(type, guard, true);
 for (const type of ["focusin", "click"]) main.addEventListener(type, remember);

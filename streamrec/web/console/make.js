@@ -8,6 +8,6 @@ export function make(kind, ...children) {
     Object.assign(made, properties);
     if (key) made.dataset.key = key;
   }
-  made.append(...children.flat(2).filter(Boolean));
+  made.append(...children.flat(Infinity).filter(Boolean));
   return made;
 }

@@ -14,7 +14,7 @@ const choice = (choices, read) => ({
   text: String, read, words: (value) => choices.find(([each]) => each === value)?.[1],
 });
 const labels = (facet) => ({
-  field: (label, name, text, { labels: known }) => offering(input(label, name, text, { placeholder: "with commas between" }), (typed) => {
+  field: (label, name, text, { labels: known }) => offering(input(label, name, text, { placeholder: "one, another" }), (typed) => {
     const earlier = typed.includes(",") ? `${typed.slice(0, typed.lastIndexOf(","))}, ` : "";
     return known[facet].map((each) => earlier + each);
   }),
@@ -30,7 +30,7 @@ const span = (example) => ({
 });
 const goals = {
   field: (label, name, text, { labels: known }) =>
-    offering(input(label, name, text, { placeholder: "such as subscription 200" }), () => known.kind.map((kind) => `${kind} 200`)),
+    offering(input(label, name, text, { placeholder: "subscription 200" }), () => known.kind.map((kind) => `${kind} 200`)),
   text: (value) => Object.entries(value).map((goal) => goal.join(" ")).join(", "),
   read: (text) => Object.fromEntries(split(text).map((goal) => {
     const [, kind, worth] = goal.match(/^(.+?)[\s:=]+([\d.]+)$/) ?? [];

@@ -42,7 +42,7 @@ export async function fill(box, load) {
   box.ariaBusy = "true";
   const content = await load().catch((error) => [make("p.error", { role: "alert" }, error.message), button("Try again", () => fill(box, load))]);
   if (box.turn !== turn) return;
-  box.replaceChildren(...[content].flat(2).filter(Boolean));
+  box.replaceChildren(...[content].flat(Infinity).filter(Boolean));
   box.ariaBusy = "false";
 }
 
@@ -83,7 +83,7 @@ export function ask(heading, title, content) {
   const dialog = make("dialog", { ariaLabel: heading, onclose: () => dialog.remove() });
   const close = () => dialog.close();
   const cancel = make("button", { type: "button", onclick: close }, "Close");
-  dialog.append(make("h2", heading), make("span.title", { dir: "auto" }, title), ...[content(cancel, close)].flat(2).filter(Boolean));
+  dialog.append(make("h2", heading), make("span.title", { dir: "auto" }, title), ...[content(cancel, close)].flat(Infinity).filter(Boolean));
   document.body.append(dialog);
   dialog.showModal();
 }

@@ -11,7 +11,8 @@ function keepingHeight(part, change) {
   const height = () => block.getBoundingClientRect().height;
   const [before, inside, size] = [height(), getComputedStyle(block).height, parseFloat(getComputedStyle(part).fontSize)];
   change();
-  for (let scale = 0.95; scale > 0.65 && height() > before + 0.5; scale -= 0.05) part.style.fontSize = `${scale * size}px`;
+  for (let scale = 0.95; scale > 0.58 && height() > before + 0.5; scale -= 0.05) part.style.fontSize = `${scale * size}px`;
+  if (height() > before + 0.5) Object.assign(block.style, { maxHeight: inside, overflow: "hidden" });
   if (height() < before - 0.5) block.style.minHeight = inside;
 }
 

@@ -67,7 +67,7 @@ function makeVisit(batch, who) {
   return { ...visit, article_id: undefined, history: [page.article], exclude, widgets: batch.map(unrelated) };
 }
 
-/** Null if the request was refused for what one of several widgets asked. */
+/** Null if the request was refused for what it asked, so that nothing of it has counted. */
 async function getSlates(visit) {
   try {
     const answer = await post("slates", visit, { signal: AbortSignal.timeout(timeout()) });
@@ -75,7 +75,7 @@ async function getSlates(visit) {
     return answer.slates.map((slate) => (slate.stale ? null : slate));
   } catch (error) {
     warn(`no slates: ${error.message}`);
-    return visit.widgets.length > 1 && [400, 413].includes(error.status) ? null : [];
+    return [400, 413].includes(error.status) ? null : [];
   }
 }
 
@@ -100,21 +100,18 @@ async function update() {
   const batch = waiting.filter((widget) => !widget.links || widget === waiting.find((each) => each.links)).slice(0, waiting[0]?.alone ? 1 : MAX_WIDGETS);
   if (asking || !batch.length) return;
   const visit = makeVisit(batch, who);
-  const [asked, wasRead] = [page, page.read];
+  const [asked, { read, readBy }] = [page, page];
   page.read = asking = true;
   page.readBy = who.user_id;
   const slates = await getSlates(visit);
   asking = false;
   changed();
-  if (!slates) { // one of them spoilt the request, so each asks by itself
-    for (const widget of batch) widget.alone = true;
-    asked.read = wasRead;
-    return;
-  }
+  if (!slates) Object.assign(asked, { read, readBy });
+  if (!slates && batch.length > 1) return batch.forEach((widget) => (widget.alone = true)); // one spoilt it for the others
   scan(); // the page or its reader may have changed meanwhile
   batch.forEach((widget, index) => {
     try {
-      if (widgets.get(widget.root) === widget) widget.show(slates[index], who);
+      if (widgets.get(widget.root) === widget) widget.show(slates?.[index], who);
     } catch (error) {
       warn(`could not show a slate: ${error.message}`);
     }
