@@ -52,7 +52,7 @@ def play(seed: int, worth: float, oracle: bool = False) -> Array:
 
     totals = np.zeros((len(HOURS) - 1, 3))
     with patch.object(GoalModels, "rates", truth if oracle else GoalModels.rates):
-        for now in START + np.arange(0, 3600 * HOURS[-1], STEP):
+        for now in (START + gone for gone in range(0, 3600 * HOURS[-1], STEP)):
             policy.publish(world.publish(now), now)
             clicks = world.clicks(now)
             for reader in clicks.readers[rng.random(len(clicks.readers)) < rate_of(clicks.stories)]:
@@ -73,8 +73,8 @@ def play(seed: int, worth: float, oracle: bool = False) -> Array:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.quality.conversions")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--worth", type=float, default=200)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--worth", type=float, default=500)
     given = parser.parse_args()
     plain, sought, best = (
         np.mean([play(seed, worth, oracle) for seed in given.seeds], axis=0)

@@ -34,7 +34,7 @@ def play(seed: int, mode: str | None) -> tuple[float, float]:
         catalog.apply(*record)
     readers, opened_at = np.arange(WORLD.readers), np.full(WORLD.readers, np.inf)
     numbers, mails = readers, np.full((WORLD.readers, SLOTS), -1)
-    for now in START + np.arange(0, DAYS * DAY, STEP):
+    for now in (START + gone for gone in range(0, int(DAYS * DAY), STEP)):
         policy.publish(world.publish(now), now)
         policy.learn(world.clicks(now), now)
         if mode and (now - START) % DAY == 7 * HOUR:

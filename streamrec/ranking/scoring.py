@@ -10,6 +10,7 @@ from streamrec.bandit.features import (
     AMONG_AT,
     COMPARED,
     LINUCB_AT,
+    NAMES,
     NETWORK_AT,
     OWN,
     PAIR_AT,
@@ -26,6 +27,7 @@ from streamrec.ranking.request import BY_BANDIT, BY_PAGE, Rules
 FRESHNESS = 0.01  # the most that being new adds to a related article's score
 
 _LEVEL_OF = 10  # the network's factor averages 1 over this many of a slate's best articles
+_CLOSEST, _SAMPLE, _GOOD_LIFT = NAMES.index("closest_read") - PAIR_AT, 8, 2.0
 _weighed = tuple_dot(PAIR_WIDTH)
 
 
@@ -71,16 +73,13 @@ def _features(
     """z for these columns, and how related each is to the page."""
     pairs, own = Pairs(profile.values, scorer.pair_inputs, profile.on_article), profile.vectors
     articles, vectors, blank = scorer.articles, scorer.vectors, scorer.features
-    history = profile.history
     z = np.empty((len(columns), PAIR_AT + PAIR_WIDTH), np.float32)
     related = np.empty(len(columns), np.float32)
     for n in range(len(columns)):
         a = np.uint64(columns[n])
-        row, closest = articles[a].vector, np.float32(0)
-        for read in range(len(history)):  # the candidate attends to the history
-            closest = max(closest, dot(vectors, row, history, read))
+        row = articles[a].vector
         user, page = dot(vectors, row, own, USER), dot(vectors, row, own, PAGE)
-        pair = pair_at(pairs, a, user, page, closest)
+        pair = pair_at(pairs, a, user, page, _closest_read(vectors, row, profile.history))
         values, related[n] = pair_features(pair), _related(pair)
         for i in range(PAIR_AT):
             z[n, i] = blank[a, i]
@@ -89,6 +88,15 @@ def _features(
         for i in range(PAIR_WIDTH):
             z[n, PAIR_AT + i] = values[i]
     return z, related
+
+
+@inlined
+def _closest_read(vectors: Array, row: int, history: Array) -> np.float32:
+    """The candidate attends to the history."""
+    closest = np.float32(0)
+    for read in range(len(history)):
+        closest = max(closest, dot(vectors, row, history, read))
+    return closest
 
 
 @inlined
@@ -114,10 +122,11 @@ def rough_scores(scorer: Scorer, profile: Profile, rules: Rules) -> Array:
     rough = np.empty(values.shape[1], np.float32)
     if rules.scored_by == BY_PAGE:
         for a in range(len(rough)):
-            rough[a] = _related(_rough_pair(pairs, a))
+            rough[a] = _related(_rough_pair(pairs, a, np.float32(0)))
         return rough
+    floor = _usual_closest_read(scorer, profile, len(rough))
     for a in range(len(rough)):
-        z = pair_features(_rough_pair(pairs, a))
+        z = pair_features(_rough_pair(pairs, a, floor))
         bound = baseline[MEAN, a] + _weighed(z, of_linucb) + alpha * baseline[DEVIATION, a]
         for i in range(1, OWN):
             bound += x[i] * baseline[THETA + i - 1, a]
@@ -125,10 +134,25 @@ def rough_scores(scorer: Scorer, profile: Profile, rules: Rules) -> Array:
     return rough
 
 
+@kernel
+def _usual_closest_read(scorer: Scorer, profile: Profile, size: int) -> np.float32:
+    """A floor for the rough guess at it, from a sample of the pool.
+
+    The guess is too low for articles unlike the reader's mean. That does no harm until the site's
+    clicks teach that closeness lowers a score. Then those articles would fill the shortlist.
+    """
+    total = np.float32(0)
+    if size and scorer.slopes[0, _CLOSEST] / _GOOD_LIFT + scorer.slopes[1, _CLOSEST] < 0:
+        for n in range(_SAMPLE):
+            row = scorer.articles[n * (size - 1) // (_SAMPLE - 1)].vector
+            total += _closest_read(scorer.vectors, row, profile.history)
+    return total / np.float32(_SAMPLE)
+
+
 @inlined
-def _rough_pair(pairs: Pairs, a: int) -> Pair:
+def _rough_pair(pairs: Pairs, a: int, floor: np.float32) -> Pair:
     similarity, page = pairs.values[SIMILARITY, a], pairs.values[PAGE_SIMILARITY, a]
-    return pair_at(pairs, a, similarity, page, max(similarity, page))
+    return pair_at(pairs, a, similarity, page, max(similarity, page, floor))
 
 
 @inlined

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 STUCK_AFTER = 60.0  # longer than any rebalance, transaction and retry together
 EXIT_AFTER = 300.0  # for where nothing reads the probe
 EVERY = 5.0
+_PAUSE = 10.0  # a look that is this late shows that the process itself stood still
 
 
 class Watchdog:
@@ -33,15 +34,18 @@ class Watchdog:
 
     def run(self, stop: threading.Event) -> None:
         """Raises UserError once a worker has been stuck for too long."""
-        outage_at = time.monotonic()
+        outage_at = judged_at = time.monotonic()
         try:
             while not stop.wait(EVERY):
+                if time.monotonic() - judged_at > EVERY + _PAUSE:
+                    outage_at = time.monotonic()
                 idle = None
                 with suppress(KafkaException, UserError, OSError):  # the roles report the cause
                     idle = {w.name: self._idle_for(w, outage_at, stop) for w in self._workers}
                 if idle is None:
                     outage_at = time.monotonic()
                 self._judge(idle or {worker.name: 0 for worker in self._workers})
+                judged_at = time.monotonic()
         finally:
             for stalls in self._stalls.values():
                 stalls.close()

@@ -127,7 +127,7 @@ def test_prometheus_sees_every_role_on_one_port_and_each_dashboard_query_has_dat
             with suppress(AssertionError):  # the next line says which is wrong
                 eventually(lambda: all(total(name) == value for name, value in expected.items()))
             assert {name: total(name) for name in expected} == expected
-            eventually(lambda: len(query("streamrec_consumer_lag_records")) == 6)
+            eventually(lambda: len(query("streamrec_consumer_lag_records")) == 7)
 
             for _ in range(2):  # a rate needs two scrapes
                 before = total("http_seconds_count")

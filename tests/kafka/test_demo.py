@@ -65,7 +65,10 @@ def test_without_java_it_says_so_and_runs_in_process_on_a_terminal_until_ctrl_c(
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
-    page = eventually(lambda: re.search(r"http://[\d.:]+/", shown.decode(errors="ignore")), 240)[0]
+    addresses = r"(?s)(http://[\d.:]+)/console/.*?read-only, are at .*?(http://[\d.:]+/)"
+    api, page = eventually(
+        lambda: re.search(addresses, shown.decode(errors="ignore")), 240
+    ).groups()
 
     def state():
         return json.loads(request(page, "/state.json")[2])
@@ -76,9 +79,8 @@ def test_without_java_it_says_so_and_runs_in_process_on_a_terminal_until_ctrl_c(
         "most-read",
         "random (control)",
     }
-    turn = json.dumps({"reader": "0123abcd"})
-    status, _, slate = request(page, "/slate", turn, Content_Type="application/json")
-    assert status == 200 and len(json.loads(slate)["items"]) == 5
+    status, _, answer = request(api, "/v1/slates", json.dumps({"user_id": "me", "count": 5}))
+    assert status == 200 and len(json.loads(answer)["slates"][0]["items"]) == 5
 
     demo.send_signal(signal.SIGINT)
     assert demo.wait() == 0, shown[-2000:]

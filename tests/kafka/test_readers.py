@@ -165,7 +165,9 @@ def test_a_batch_that_is_killed_is_finished_by_the_next_with_each_reader_once(ne
     assert [json.loads(line)["user_id"] for line in text.splitlines()] == list(
         map(str, range(1500))
     )
-    assert batch(site, tmp_path, "killed", readers)[1] == text and count("recommendations") == 1500
+    assert batch(site, tmp_path, "killed", readers)[1] == text
+    eventually(lambda: count("recommendations") >= 1500)
+    assert count("recommendations") == 1500
 
 
 def test_choices_hold_on_the_topics_and_in_a_pushs_audience_and_go_with_an_erasure(

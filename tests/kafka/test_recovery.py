@@ -1,7 +1,9 @@
 """Taking over from another worker, and noticing one that is stuck."""
 
+import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
@@ -115,3 +117,22 @@ def test_a_restore_that_cannot_end_is_named_and_the_process_exits(
     advice = f"abort --topic {site.prefix}reader-state --partition 0 --start-offset 1"
     assert problems(site)["transactions"].endswith(advice)
     blocker.abort_transaction(30)
+
+
+def test_a_process_that_was_itself_paused_is_not_stuck(site, logs, monkeypatch):
+    """As when a virtual machine is suspended: no thread has run, and the clock has moved on."""
+    clock, worker = [0.0], SimpleNamespace(name="articles", inputs=(), beat_at=0.0)
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    dog, verdicts = watchdog.Watchdog(Settings(site.servers, site.prefix), [worker]), []
+    steps = [5, 400, *[5] * 13]
+
+    class Stop(threading.Event):
+        def wait(self, timeout=None):
+            if timeout != watchdog.EVERY:
+                return super().wait(timeout)
+            verdicts.append(dog.stuck)
+            clock[0] += steps.pop(0) if (more := bool(steps)) else 0
+            return not more
+
+    dog.run(Stop())
+    assert verdicts == [[]] * 15 + [["articles"]]

@@ -233,6 +233,7 @@ def test_the_new_release_reads_from_the_old_state_what_the_old_one_does(upgrade)
         {part["name"]: part["weight"] for part in state["article"]["features"] if "weight" in part}
         for state in (old, new)
     )
+    old_weights.pop("new_since_last_session", None)  # the model no longer has this feature
     assert {name: new_weights[name] for name in old_weights} == pytest.approx(old_weights, rel=0.01)
 
 
@@ -326,14 +327,12 @@ def test_an_old_process_stops_only_if_it_meets_a_new_format(upgrade, role):
         assert "error:" not in upgrade.replaced[role].log
 
 
-def test_the_old_release_reads_the_new_state_or_stops_and_leaves_it_whole(upgrade):
+def test_the_old_release_stops_at_the_new_state_and_leaves_it_whole(upgrade):
     """This one comes last, since it stops the new processes."""
     before = assert_counts_are_exact(upgrade.site)
     for process in upgrade.new.running():
         upgrade.new.terminate(process)
-    if upgrade.new_format:
-        for process in [upgrade.old.start(role) for role in ("ranker", "learner", "articles")]:
-            assert_stopped_with_one_clear_line(process)
-    else:
-        assert upgrade.site.by_release("inspect") == before
+    roles = ["ranker", "learner"] + ["articles"] * upgrade.new_format
+    for process in [upgrade.old.start(role) for role in roles]:
+        assert_stopped_with_one_clear_line(process)
     assert upgrade.site.inspect() == before

@@ -130,10 +130,13 @@ def test_every_served_score_and_slate_is_the_plain_one(seed, bandit):
 
 @pytest.mark.slow
 def test_the_shortlist_holds_nearly_all_of_the_exhaustive_top_ten():
-    site, held = Site(4, 1500, 150), []
-    for number in range(20):
-        _, [trace], _ = site.ranked(site.visit_of(f"u{number}"))
-        eligible = np.flatnonzero(trace.tiers)
-        best = eligible[np.argsort(-trace.score(eligible).scores)[:10]]
-        held.append(np.isin(best, trace.listed).mean())
-    assert len(trace.listed) == 40 and np.mean(held) >= 0.95
+    """On the first and last of these sites, clicks teach that closeness to a read is bad."""
+    held = np.zeros((4, 20))
+    for row, seed in zip(held, (4, 5, 6, 7), strict=True):
+        site = Site(seed, 1500, 150)
+        for number in range(len(row)):
+            _, [trace], _ = site.ranked(site.visit_of(f"u{number}"))
+            eligible = np.flatnonzero(trace.tiers)
+            best = eligible[np.argsort(-trace.score(eligible).scores)[:10]]
+            row[number] = np.isin(best, trace.listed).mean()
+    assert len(trace.listed) == 40 and held.mean() >= 0.95 and held.mean(axis=1).min() >= 0.85
