@@ -46,7 +46,7 @@ function story({ title, url, section: part, published }, now, ...notes) {
 
 function trend(one, most, now) {
   const rate = one.rate !== null && `click rate ${percent(one.rate)}, probably ${percent(one.low)} to ${percent(one.high)}`;
-  const marks = [one.pinned && "Pinned", one.reads > 2 * one.clicks && "Mostly read from elsewhere"].filter(Boolean);
+  const marks = [one.pinned && "Placed by an editor", one.reads > 2 * one.clicks && "Mostly read from elsewhere"].filter(Boolean);
   return [story(one, now, `${counted(one.clicks, "click")} in ${counted(one.showings, "showing")}`, rate, marks.map((mark) => make("span.mark", mark))),
     tally(one.reads, most, one.reads === 1 ? "read" : "reads")];
 }

@@ -29,7 +29,7 @@ function report(found) {
   const share = (value) => (value === null ? "–" : percent(value));
   return [
     section("In all", make("div.figures", figure(count(showings), "showings"), figure(count(found.clicks), "clicks"),
-      figure(share(found.top_ten_share), "went to the top ten stories"), figure(share(found.pinned_share), "were pinned"),
+      figure(share(found.top_ten_share), "went to the top ten stories"), figure(share(found.pinned_share), "were pinned or laid out by editors"),
       figure(count(unseen), `of ${counted(found.stories, "live story", "live stories")} shown to nobody`)),
     note(`From ${when(found.since)} to ${when(found.until)}. A showing is one story put before one reader. Mail counts only under its own placement.`)),
     make("div.columns",
