@@ -1,4 +1,4 @@
-"""Turns the lines of `streamrec batch --links` into mails, one .eml file for each subscriber.
+"""Turns the lines of `streamrec batch` into mails, one .eml file for each subscriber.
 
 python render.py subscribers.csv slates.jsonl outbox/
 """
@@ -32,13 +32,13 @@ def mail(address: str, items: list[dict[str, Any]]) -> EmailMessage:
 
 def main(subscribers: Path, slates: Path, outbox: Path) -> None:
     with subscribers.open(encoding="utf-8-sig", newline="") as file:
-        addresses = {row["user_id"]: row["email"] for row in csv.DictReader(file)}
+        addresses = {row["user_id"].strip(): row["email"] for row in [*csv.DictReader(file)][::-1]}
     outbox.mkdir(exist_ok=True)
     with slates.open(encoding="utf-8") as lines:
         for number, slate in enumerate(map(json.loads, lines), 1):
             # A story with no `url` has no link, and a mail with no story is not sent.
             if items := [item for item in slate["items"] if item["link"]]:
-                message = mail(addresses[slate["user_id"]], items)
+                message = mail(addresses[slate["listed_as"]], items)  # that of their first row
                 (outbox / f"{number}.eml").write_bytes(bytes(message))
 
 

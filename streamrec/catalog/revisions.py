@@ -48,6 +48,11 @@ class ArticleState:
             return "retracted"
         return "expired" if now >= self.ends else "embargoed" if now < self.starts else "live"
 
+    def may_be_sent(self, now: float) -> bool:
+        """In a mail or a push. Only an expiry of its own ends that, and not its age."""
+        ended = self.article and self.article.expires_at is not None and now >= self.ends
+        return bool(self.article) and not (self.retracted or ended or now < self.starts)
+
 
 def _order(revision: Revision) -> tuple[float, int, int]:
     return revision.arrival, revision.offset, revision.partition

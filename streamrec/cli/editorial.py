@@ -98,6 +98,7 @@ def editors(
         return
     if withdraw:
         deployment.edit(withdraw_key(catalog, withdraw, now), catalog)
+        stderr.print(f"{printable(withdraw)}'s key is withdrawn. These editors still have one:")
     names = sorted(catalog.editor_keys.current)
     finish(
         {"editors": names}, as_json, *(map(printable, names or ["No editor has their own key."]))

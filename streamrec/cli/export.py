@@ -65,17 +65,11 @@ def export(
 
 def _write_tables(connection: Connection, out: Path, start: float, end: float) -> dict[str, int]:
     from streamrec.evaluation.warehouse import TABLES, Warehouse
-    from streamrec.readers.partition import ERASURE, erasure_key
     from streamrec.service.deployment import Deployment
 
     with stderr.status("Writing the tables"):
         deployment = Deployment(connection)
-        leaving, marks = deployment.queued_erasures(), deployment.readers([ERASURE]).erasures
-
-        def is_erased(user_id: str | None, time: float) -> bool:
-            erased_at = marks.get(erasure_key(user_id)) if marks and user_id else None
-            return user_id in leaving or (erased_at is not None and time <= erased_at)
-
+        is_erased = deployment.erased()
         catalog, snapshot = deployment.state()
         with Warehouse(out, catalog, snapshot.trials, is_erased, start, end) as tables:
             deployment.outcomes(tables.add)

@@ -16,7 +16,7 @@ from streamrec.errors import UserError
 from streamrec.settings import Connection
 
 _LIST = "A list of ids, or a table with a user_id column."
-_COUNTS = "readers new_readers repeated without_id empty from_an_earlier_run stories_taken_down"
+_COUNTS = "readers new_readers repeated without_id empty from_an_earlier_run erased slots_withdrawn"
 
 
 @with_settings(Connection)
@@ -59,15 +59,16 @@ def batch(
         try:
             with unfinished.open("wb") as file:
                 mail.fetch(connection, report)
-                file.writelines(
-                    lines(mail.slates(), deployment.catalog(), link, mail.counts, time.time())
-                )
+                erased = deployment.erased() if mail.counts["from_an_earlier_run"] else None
+                state = deployment.catalog(), erased
+                file.writelines(lines(mail.slates(), *state, link, mail.counts, time.time()))
             unfinished.replace(out)
         finally:
             unfinished.unlink(missing_ok=True)
     counts = {name: mail.counts[name] for name in _COUNTS.split()}
     notes = counted({name: n for name, n in counts.items() if n and name != "readers"})
-    text = f"Wrote {counts['readers']:,} slates to {out}" + (f" ({notes})." if notes else ".")
+    written = counts["readers"] - counts["erased"]
+    text = f"Wrote {written:,} slates to {out}" + (f" ({notes})." if notes else ".")
     finish({"out": str(out), **counts}, as_json, text)
 
 

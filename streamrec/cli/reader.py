@@ -1,6 +1,5 @@
 """`streamrec reader`."""
 
-import sys
 import time
 from typing import Annotated
 
@@ -19,18 +18,16 @@ def reader(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a copy of all that is held on a reader, with their slates from the log."""
-    from streamrec.evaluation.past_slates import PastSlates
-    from streamrec.evaluation.reader_copy import as_text, copy_of
+    from streamrec.evaluation.reader_copy import as_text, copy_of, slates_of
     from streamrec.readers.reader import Reader
     from streamrec.service.deployment import Deployment
 
     with stderr.status("Reading the state and the log"):
-        deployment, past = Deployment(connection), PastSlates(None, user_id, sys.maxsize)
+        deployment = Deployment(connection)
         leaving = user_id in deployment.queued_erasures()
         stored, catalog = Reader() if leaving else deployment.reader(user_id), deployment.catalog()
-        deployment.find_slates(past)
-    found = copy_of(user_id, stored, catalog, time.time())
-    found.slates = past.describe(catalog)
+        deployment.find_slates(past := slates_of(user_id, stored))
+    found = copy_of(user_id, stored, past, catalog, time.time())
     finish(
         msgspec.to_builtins(found), as_json, *(() if as_json else map(printable, as_text(found)))
     )

@@ -124,7 +124,7 @@ def _verdict(
         return f"“{winner}” won." + " New readers all get it." * (status == "running")
     if status == "ended" or not leader:
         return "It ended with no clear winner."
-    chance = min(leader.chance_best, 0.99)
+    chance = min(int(100 * leader.chance_best), 99) / 100
     return f"No winner yet. “{leader.title}” leads, with a {chance:.0%} chance of being best."
 
 

@@ -37,9 +37,9 @@ class PastSlate(Struct):
 class PastSlates:
     """Give it the records of `outcomes` in order. A page's id finds all its widgets' slates."""
 
-    def __init__(self, visit_id: str | None, user_id: str | None, kept: int = KEPT) -> None:
-        self._visit_id, self._user_id, self._kept = visit_id, user_id, kept
-        self._names = {(visit_id or user_id or "").encode()}
+    def __init__(self, visit_id: str | None, *user_ids: str | None, kept: int = KEPT) -> None:
+        self._visit_id, self._user_ids, self._kept = visit_id, set(filter(None, user_ids)), kept
+        self._names = {name.encode() for name in ([visit_id] if visit_id else self._user_ids)}
         # Each with its clicks' reading times.
         self._found: OrderedDict[object, tuple[Served, dict[str, int]]] = OrderedDict()
 
@@ -75,7 +75,7 @@ class PastSlates:
         named = self._visit_id in (None, visit.visit_id) or (
             self._visit_id == page and index.isdigit()
         )
-        return named and self._user_id in (None, visit.user_id)
+        return named and (not self._user_ids or visit.user_id in self._user_ids)
 
 
 def _key(visit: VisitRecord) -> object:

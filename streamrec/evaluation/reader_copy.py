@@ -1,5 +1,6 @@
 """All that is held on one reader, in a form that they can read."""
 
+import sys
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from msgspec import Meta, Struct
 
 from streamrec.arrays import Array
 from streamrec.catalog.catalog import Catalog
-from streamrec.evaluation.past_slates import PastSlate, PastSlot
+from streamrec.evaluation.past_slates import PastSlate, PastSlates, PastSlot
 from streamrec.events.preferences import NOTHING, Preferences, Subjects
 from streamrec.hashes import TOP_BITS
 from streamrec.readers import repeats
@@ -58,7 +59,14 @@ class ReaderCopy(Struct, omit_defaults=True):
     slates: Annotated[list[PastSlate] | None, Meta(description="From the log, if asked.")] = None
 
 
-def copy_of(user_id: str, reader: Reader, catalog: Catalog, now: float) -> ReaderCopy:
+def slates_of(user_id: str, reader: Reader) -> PastSlates:
+    """To be given the log, and then to `copy_of`."""
+    return PastSlates(None, user_id, *reader.former_ids, kept=sys.maxsize)
+
+
+def copy_of(
+    user_id: str, reader: Reader, past: PastSlates | None, catalog: Catalog, now: float
+) -> ReaderCopy:
     def story(article_id: str) -> NamedStory:
         """Anyone can claim to have read a story, so only a public one is named."""
         state = entry.state if (entry := catalog.entries.get(article_id)) else None
@@ -76,6 +84,9 @@ def copy_of(user_id: str, reader: Reader, catalog: Catalog, now: float) -> Reade
             story(touch.article_id), format_time(touch.time), visit.placement, visit.site
         )
 
+    slates = past.describe(catalog) if past else None
+    for slot in (slot for slate in slates or () for slot in slate.items):
+        slot.title = story(slot.article_id).title
     hashes, preferences = catalog.facts["hash"], reader.preferences or NOTHING
     conversions = [
         PastConversion(
@@ -99,6 +110,7 @@ def copy_of(user_id: str, reader: Reader, catalog: Catalog, now: float) -> Reade
         hashed(hashes.astype(np.uint32), np.frombuffer(reader.headlines, ASSIGNMENT)["article"]),
         [label.decode() for label in reader.context.split(SEPARATOR) if label],
         list(reader.former_ids),
+        slates,
     )
 
 

@@ -81,9 +81,10 @@ class Warehouse(ExitStack):
                 visit.user_id, visit.arrival
             ):
                 self._add_slots(outcome, visit, _ids(visit))
-        elif isinstance(outcome, Converted) and outcome.count > 0:
-            if self._wants(outcome.user_id, outcome.time):
-                self._conversions[outcome.user_id, outcome.conversion_id] = outcome
+        elif isinstance(outcome, Converted):
+            self._conversions.pop(key := (outcome.user_id, outcome.conversion_id), None)
+            if outcome.count > 0 and self._wants(outcome.user_id, outcome.time):
+                self._conversions[key] = outcome
         elif isinstance(outcome, Erased) and not self._is_erased(outcome.user_id, -math.inf):
             self._erased_meanwhile.add(outcome.user_id)
 

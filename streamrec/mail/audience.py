@@ -39,8 +39,8 @@ class Audience:
         entry = catalog.entries.get(article_id)
         if not entry or not (article := entry.state.article):
             raise UserError(f"the catalog has no article {article_id!r}")
-        if entry.state.retracted:
-            raise UserError(f"{article_id!r} is taken down")
+        if not entry.state.may_be_sent(max(now, entry.state.starts)):  # a push may be prepared
+            raise UserError(f"{article_id!r} is taken down, or has expired")
         if catalog.model not in entry.encoded:
             raise UserError(f"{article_id!r} is waiting for the articles role; try again shortly")
         archive, self._now, self._among = Archive.of(catalog), now, among

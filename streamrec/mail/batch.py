@@ -46,7 +46,7 @@ class Mail:
         self._prefix = f"{VISIT_PREFIX}{name[:100]}-"
         self._database = sqlite3.connect("")
         self._database.execute(
-            "CREATE TABLE mail (id TEXT UNIQUE, reader TEXT, visit BLOB, slate BLOB)"
+            "CREATE TABLE mail (id TEXT UNIQUE, reader TEXT, listed_as TEXT, visit, slate)"
         )
         self.counts = Counter[str]()
 
@@ -61,8 +61,10 @@ class Mail:
             visit_id = self._prefix + self._digest(reader.user_id)
             visit = {"visit_id": visit_id, "user_id": reader.user_id, "placement": self._placement}
             sent = visit | {"mail": True, "deadline_ms": 7000 * DAY} | reader.fields
-            row = visit_id, reader.user_id, msgspec.json.encode(sent)
-            added = self._database.execute("INSERT OR IGNORE INTO mail VALUES (?, ?, ?, NULL)", row)
+            row = visit_id, reader.user_id, reader.written, msgspec.json.encode(sent)
+            added = self._database.execute(
+                "INSERT OR IGNORE INTO mail VALUES (?, ?, ?, ?, NULL)", row
+            )
             self.counts["readers" if added.rowcount else "repeated"] += 1
 
     def fetch(self, connection: Connection, report: Report) -> None:
@@ -110,9 +112,9 @@ class Mail:
                         f"same --id. If {topic} no longer holds their slates, use a new one"
                     )
 
-    def slates(self) -> Iterator[bytes]:
-        """The recommendations, in the file's order."""
-        return (row[0] for row in self._database.execute("SELECT slate FROM mail ORDER BY rowid"))
+    def slates(self) -> Iterator[tuple[str, bytes]]:
+        """In the file's order: each id as it is written there, and its recommendation."""
+        return self._database.execute("SELECT listed_as, slate FROM mail ORDER BY rowid")
 
     def _unanswered(self) -> Iterator[tuple[str, bytes]]:
         query = "SELECT rowid, reader, visit FROM mail WHERE rowid > ? AND slate IS NULL LIMIT 200"

@@ -6,7 +6,11 @@ in the transaction that changes their own side:
     signed-in id   a visit names a `previous_user_id` for the first time   sends Handover
     previous id    gives up its history, unless it is not free to          sends Merge
     signed-in id   takes the history in
+
+From then on, the previous id passes on its conversions, and late clicks on its earlier slates.
 """
+
+from msgspec.structs import replace
 
 from streamrec.readers import conversions
 from streamrec.readers.changes import Touched, apply, handed_over
@@ -20,8 +24,7 @@ def hand_over(table: Readers, event: Handover, time: float) -> list[Arrival]:
     reader = table.reader(event.user_id)
     if not (merge_event := handed_over(reader, event.user_id, event.to)):
         return []
-    left = Reader(max(time, reader.active_at), joined_to=event.to, conversions=reader.conversions)
-    left.touches, left.touches_until = reader.touches, reader.touches_until  # for one on its way
+    left = Reader(max(time, reader.active_at), joined_to=event.to, joined_at=time)
     table.save(event.user_id, left)
     return [Arrival(merge_event, time)]
 
@@ -31,12 +34,13 @@ def merge(table: Readers, event: Merge, time: float) -> list[Converted]:
     reader, settings = table.reader(event.user_id), table.settings
     if event.previous_id not in reader.former_ids:  # they have been erased meanwhile
         return []
+    twice = conversions.repeats(reader.conversions, event.conversions)  # sent under both ids
     apply(reader, event, time, settings.reader_cap)
     for touch in conversions.unpack_touches(event.touches):
         apply(reader, Touched.of(touch, settings), time, settings.reader_cap)
     credited = conversions.credit(reader, settings.conversion_window)
     table.save(event.user_id, reader)
-    return credited
+    return [replace(each, count=-1) for each in twice] + credited
 
 
 def erase(table: Readers, event: Erase, time: float) -> tuple[list[Erased], list[Arrival]]:

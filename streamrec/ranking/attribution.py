@@ -20,7 +20,7 @@ from streamrec.readers.reader import Reader
 from streamrec.readers.slates import OpenSlate, Report
 from streamrec.state.codec import pack
 from streamrec.state.labels import OTHER, PINNED
-from streamrec.state.messages import Arrival
+from streamrec.state.messages import Arrival, Merge
 from streamrec.state.outcomes import (
     Choice,
     Clicked,
@@ -52,6 +52,7 @@ class Attribution:
     def __init__(self, indexer: Indexer) -> None:
         self.indexer, self.settings = indexer, indexer.settings
         self.outcomes: list[bytes] = []
+        self.messages: list[Arrival] = []  # for the rankers of other readers
         self._hybrid, self._choices = self.settings.bandit == "hybrid", Choices()
         self._reward = REWARDS[self.settings.reward]
 
@@ -77,6 +78,10 @@ class Attribution:
 
     def convert(self, table: Readers, event: Conversion, time: float) -> None:
         reader = table.reader(event.user_id)
+        if reader.joined_to and not reader.former_ids:
+            event = msgspec.structs.replace(event, user_id=reader.joined_to)
+            self.messages.append(Arrival(event, time))
+            return
         if any(event.conversion_id == known.conversion_id for known in reader.conversions):
             self.drop(event, "duplicate")
             return
@@ -265,6 +270,11 @@ class Attribution:
         touch = Touch(msgspec.structs.replace(visit, capped=capped), click.article_id, happened)
         apply(reader, Touched.of(touch, self.settings), time, self.settings.reader_cap)
         self._credit(reader)
+        # A later slate may be someone else's, on a shared device.
+        if reader.joined_to and click.user_id and visit.arrival <= reader.joined_at:
+            packed = conversions.with_touch(b"", touch, happened)
+            late = Merge(reader.joined_to, click.user_id, [], touches=packed)
+            self.messages.append(Arrival(late, time))
 
     def _report(
         self,

@@ -86,6 +86,7 @@ class Ranker:
     def step(self, arrivals: list[tuple[int, Arrival]], now: float) -> Effects:
         """Apply events in order, each with its partition."""
         effects, attribution, timestamp = Effects(), self._attribution, format_time(now)
+        attribution.messages = effects.messages
         for partition, arrival in arrivals:
             table, event, time = self.partitions[partition], arrival.event, arrival.time
             user_id = getattr(event, "user_id", None)

@@ -77,6 +77,7 @@ def apply(reader: Reader, event: Change, time: float, cap: int) -> Read | None:
         apply(reader, Assigned(event.headlines), time, cap)
         reader.preferences = changed(reader.preferences, event.preferences or NOTHING, NOTHING)
         reader.served = repeats.joined(reader.served, event.served, time)
+        reader.conversions = conversions.joined(reader.conversions, event.conversions)
         # The joined reads are the newest, but for the page that the reader is on.
         page = reader.reads()[-1:] if abs(time - reader.read_at) < SESSION_GAP else []
         for article_id in event.history + page:
@@ -112,7 +113,7 @@ def handed_over(reader: Reader, user_id: str, to: str) -> Merge | None:
     """An id that has signed in, or has joined another, keeps its history: the device is shared."""
     if reader.former_ids or reader.joined_to:
         return None
-    kept = reader.headlines, reader.preferences, reader.touches, reader.served
+    kept = reader.headlines, reader.preferences, reader.touches, reader.served, reader.conversions
     return Merge(to, user_id, reader.reads(), *kept)
 
 

@@ -39,6 +39,16 @@ def with_another(
     return (*held, new)[-MOST_CONVERSIONS:]
 
 
+def repeats(held: tuple[Converted, ...], more: tuple[Converted, ...]) -> list[Converted]:
+    known = {each.conversion_id for each in held}
+    return [each for each in more if each.conversion_id in known]
+
+
+def joined(held: tuple[Converted, ...], more: tuple[Converted, ...]) -> tuple[Converted, ...]:
+    again = repeats(held, more)
+    return (*(each for each in more if each not in again), *held)[-MOST_CONVERSIONS:]
+
+
 def kinds_of(reader: Reader, entitlements: Sequence[str], now: float) -> list[str]:
     """The kinds that this reader has already. Any entitlement counts as a subscription."""
     if not reader.conversions:

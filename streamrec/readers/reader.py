@@ -45,6 +45,7 @@ class Reader(Struct, array_like=True, gc=False):
     conversions: tuple[Converted, ...] = ()
     touches: bytes = b""  # their latest clicks on slates, as `conversions` packs them
     served: bytes = b""  # what placements may not repeat, as `repeats` describes
+    joined_at: float = 0.0
     vector: bytes = b""
     vector_stamp: int = 0
     interests: bytes = b""

@@ -6,7 +6,7 @@ from msgspec import Struct
 from streamrec.events import Click, Conversion, Impression, Visit
 from streamrec.events.preferences import Preferences
 from streamrec.state.codec import unpack
-from streamrec.state.outcomes import Placed, Slots
+from streamrec.state.outcomes import Converted, Placed, Slots
 
 
 class Slate(Struct, array_like=True, gc=False):
@@ -54,7 +54,7 @@ class Handover(Struct, tag=7, tag_field="_"):
 
 
 class Merge(Struct, tag=8, tag_field="_"):
-    """The answer to a Handover."""
+    """The answer to a Handover. Another follows for each late click on an earlier slate."""
 
     user_id: str
     previous_id: str
@@ -63,6 +63,7 @@ class Merge(Struct, tag=8, tag_field="_"):
     preferences: Preferences | None = None
     touches: bytes = b""
     served: bytes = b""
+    conversions: tuple[Converted, ...] = ()
 
 
 class Prefer(Struct, tag=10, tag_field="_", omit_defaults=True):

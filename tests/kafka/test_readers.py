@@ -141,6 +141,9 @@ def test_the_example_newsletter_from_a_list_to_a_credited_click(newsroom, tmp_pa
     assert (report["visits"], report["policies"]["mail"]["clicks"]) == (4, 1)
     assert days[0][0]["title"] in command("reader", "ana", site=site).split("Stories read")[1][:80]
     assert not result("reader", "ben", site=site)["history"]
+    site.api("/v1/readers/ben", method="DELETE")
+    counts, again = batch(site, tmp_path, "monday", subscribers, *links)
+    assert counts["erased"] == 1 and again.splitlines() == monday.splitlines()[:1]
 
 
 def test_a_batch_that_is_killed_is_finished_by_the_next_with_each_reader_once(newsroom, tmp_path):

@@ -48,7 +48,7 @@ def test_it_goes_to_the_click_on_its_article_or_else_the_last_and_counts_once():
     assert desk.shared.unlearned["conversion"] == {"duplicate": 4}
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(4)))
+@pytest.mark.parametrize("order", [*itertools.permutations(range(4))])
 def test_every_order_of_a_visit_two_clicks_and_a_conversion_gives_one_result(order):
     desk = Desk(3)
     desk.place("top", variants=[{"name": "all", "share": 1}])
@@ -92,6 +92,23 @@ def test_a_click_from_before_signing_in_is_credited(signs_in_first):
     for event in events[::-1] if signs_in_first else events:
         desk.send(event)
     assert counted(desk) == (1, {"a1": 1})
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(range(4))])
+def test_signing_in_joins_conversions_and_late_clicks_in_any_order(order):
+    desk = Desk(2)
+    [slate] = desk.send(Visit("v", "device"))
+    events = [
+        Visit("w", "ana", previous_user_id="device"),
+        Click("a1", "device", slate.visit_id),
+        Conversion("1", "device"),
+        Conversion("1", "ana"),
+    ]
+    for number in order:
+        desk.now += 1
+        desk.send(events[number])
+    assert counted(desk) == (1, {"a1": 1})
+    assert [len(desk.readers.reader(name).conversions) for name in ("ana", "device")] == [1, 0]
 
 
 def test_a_repeat_is_harmless_after_the_history_has_gone_and_an_erasure_removes_all():

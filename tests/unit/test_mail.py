@@ -1,17 +1,20 @@
 """Newsletters and pushes."""
 
 import json
+from collections import Counter
 from urllib.parse import urlsplit
 
+import msgspec
 import numpy as np
 import pytest
 
 from streamrec.catalog.placements import BadPlacement, read_placement
 from streamrec.datasets.ids import listed_readers
 from streamrec.errors import UserError
-from streamrec.events import Click, Conversion, Impression
+from streamrec.events import Click, Conversion, Headline, Impression, Visit
 from streamrec.events.preferences import read_preferences
 from streamrec.mail.audience import Audience
+from streamrec.mail.lines import lines
 from streamrec.settings import DAY, HOUR
 from streamrec.state.messages import Erase, Prefer
 from streamrec.web.api.links import link_maker
@@ -185,3 +188,22 @@ def test_an_audience_is_those_who_care_and_have_neither_read_nor_muted_it():
     assert order[:3] == ["follower", "fan", "both"] and set(order[3:]) == {"other", "lapsed"}
     with pytest.raises(UserError, match="no article 'gone'"):
         Audience(desk.ranker.catalog, "gone", desk.now)
+
+
+def test_a_later_run_leaves_out_what_has_been_withdrawn_since():
+    desk, counts = Desk(), Counter()
+    desk.publish("tested", "Own", headlines=[Headline("b", "Other")])
+    desk.publish("short", expires_at=desk.now + 60)
+    slate = json.loads(msgspec.json.encode(desk.send(Visit("v", "7", mail=True))[0]))
+    next(item for item in slate["items"] if item["article_id"] == "tested")["headline"] = "b"
+
+    def titles():
+        slates = [("7.0", json.dumps(slate).encode())]
+        [line] = map(json.loads, lines(slates, desk.ranker.catalog, None, None, counts, desk.now))
+        assert line["listed_as"] == "7.0"
+        return {item["article_id"]: item["title"] for item in line["items"]}
+
+    assert titles()["tested"] == "Other" and "short" in titles()
+    desk.now += 100
+    desk.publish("tested", "Own", headlines=[])
+    assert titles() == {"tested": "Own"} and counts["slots_withdrawn"] == 1

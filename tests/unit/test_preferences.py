@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from streamrec.evaluation.reader_copy import as_text, copy_of
+from streamrec.evaluation.reader_copy import as_text, copy_of, slates_of
 from streamrec.events import MODES, Click, Conversion, Visit
 from streamrec.events.preferences import MOST_CHOICES, NOTHING, changed, read_preferences
 from streamrec.settings import DAY
@@ -161,7 +161,7 @@ def test_the_copy_has_headlines_but_none_that_is_not_public():
     desk.click(desk.visit("ana", placement="top", candidates=["a"], context={"device": "phone"}))
     desk.send(Click("secret", "ana"), Conversion("order-1", "ana"))
     prefer(desk, "ana", mute={"articles": ["b"]}, follow=SPORT)
-    found = copy_of("ana", desk.readers.reader("ana"), desk.ranker.catalog, desk.now)
+    found = copy_of("ana", desk.readers.reader("ana"), None, desk.ranker.catalog, desk.now)
     assert [story.title for story in found.history] == ["Ferry strike ends", None]
     assert found.shown_lately == found.not_to_repeat == found.history[:1]
     text = "\n".join(as_text(found))
@@ -172,3 +172,14 @@ def test_the_copy_has_headlines_but_none_that_is_not_public():
         "device=phone",
     ):
         assert part in text
+
+
+def test_the_copy_has_a_former_ids_slates_and_names_no_story_that_was_taken_down():
+    desk = Desk(1)
+    desk.send(Visit("v", "device"), Visit("w", "ana", previous_user_id="device"))
+    desk.publish("a0", status="retracted")
+    past = slates_of("ana", reader := desk.readers.reader("ana"))
+    past.add(pack(desk.outcomes))
+    slates = copy_of("ana", reader, past, desk.ranker.catalog, desk.now).slates
+    assert sorted(slate.user_id for slate in slates) == ["ana", "device"]
+    assert [slot.title for slate in slates for slot in slate.items] == [None, None]

@@ -11,7 +11,7 @@ from aiohttp import web
 from streamrec.bandit.ledger import day_of
 from streamrec.catalog.checks import Checks
 from streamrec.evaluation import showings
-from streamrec.evaluation.past_slates import PastSlate, PastSlates
+from streamrec.evaluation.past_slates import PastSlates
 from streamrec.evaluation.variants import METRICS, Result, compare
 from streamrec.events import Visit
 from streamrec.events.decoding import SIZE_LIMITS
@@ -143,9 +143,11 @@ class Inquiries:
         if not visit_id and not user_id:
             raise Refusal(400, "query: must name a visit_id or a user_id")
         past = PastSlates(visit_id, user_id)
-        return reply({"slates": await self.search_log(past, call.query("within") or 2 * DAY)})
+        await self.search_log(past, call.query("within") or 2 * DAY)
+        found = await self._replica.consult(lambda _: past.describe(self._replica.catalog))
+        return reply({"slates": found})
 
-    async def search_log(self, past: PastSlates, within: str | float) -> list[PastSlate]:
+    async def search_log(self, past: PastSlates, within: str | float) -> None:
         try:
             since = time.time() - parse_duration(within)
         except ValueError as error:
@@ -154,4 +156,3 @@ class Inquiries:
             raise Refusal(503, "log: is being searched for someone else")
         async with self._reading_log:
             await asyncio.to_thread(self._archive.find_slates, past, max(1, since))
-        return await self._replica.consult(lambda _: past.describe(self._replica.catalog))

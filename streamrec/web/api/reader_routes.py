@@ -1,6 +1,5 @@
 """The routes about one reader: a copy of their data, their follows and mutes, and erasure."""
 
-import sys
 import time
 from functools import partial
 from typing import Any
@@ -8,8 +7,7 @@ from typing import Any
 from aiohttp import web
 from msgspec import Struct
 
-from streamrec.evaluation.past_slates import PastSlates
-from streamrec.evaluation.reader_copy import copy_of
+from streamrec.evaluation.reader_copy import copy_of, slates_of
 from streamrec.events.fields import NO_ID
 from streamrec.events.preferences import NOTHING, Preferences, read_preferences
 from streamrec.ranking.intake import partition_of
@@ -54,11 +52,12 @@ class ReaderRoutes:
         if within and not call.trusted:
             raise Refusal(403, "within: only the servers' key may search the log")
         reader = replica.readers.reader(user_id, time.time()).copy()
-        found = await replica.consult(partial(copy_of, user_id, reader, replica.catalog))
+        past = None
         if within:
-            past = PastSlates(None, user_id, sys.maxsize)
-            found.slates = await self._inquiries.search_log(past, within)
-        return reply(found)
+            await self._inquiries.search_log(past := slates_of(user_id, reader), within)
+        return reply(
+            await replica.consult(partial(copy_of, user_id, reader, past, replica.catalog))
+        )
 
     async def set_preferences(self, call: Call) -> web.Response:
         sent = bodies.read_object(await call.body(_MAX_BODY))
