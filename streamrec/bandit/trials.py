@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import takewhile
 
 import msgspec
 import numpy as np
@@ -59,7 +60,8 @@ class Trials:
     def __init__(self) -> None:
         self.trials: dict[str, Trial] = {}
         self.tallies: dict[str, Tally] = {}
-        self.version = 0  # rises with each record applied
+        self.version = 0  # rises whenever a record changes a test's shares
+        self._reshared: dict[str, int] = {}  # each test's last such version, the oldest first
         self.counted = Counter[str]()  # impressions and clicks, since this process took over
         self._changed: set[tuple[bytes, str]] = set()
         self._moved: set[str] = set()  # those whose odds have changed
@@ -69,7 +71,8 @@ class Trials:
         self._untaught: set[str] = set()
 
     def apply(self, key: bytes, value: bytes | None) -> None:
-        article_id, self.version = key[2:].decode(), self.version + 1
+        article_id = key[2:].decode()
+        before = self.shares(article_id)
         self._untaught.add(article_id)
         if not value:
             self.trials.pop(article_id, None)
@@ -79,6 +82,17 @@ class Trials:
             self.trials[article_id] = unpack(value, _TRIAL)
         else:
             self.tallies[article_id] = unpack(value, _TALLY)
+        if self.shares(article_id) != before:
+            self._reshared.pop(article_id, None)
+            self._reshared[article_id] = self.version = self.version + 1
+            if len(self._reshared) > 2 * MOST_TRIALS:
+                del self._reshared[next(iter(self._reshared))]
+
+    def shares(self, article_id: str) -> dict[int, int]:
+        return tally.shares if (tally := self.tallies.get(article_id)) else {}
+
+    def reshared_since(self, version: int) -> list[str]:
+        return list(takewhile(lambda i: self._reshared[i] > version, reversed(self._reshared)))
 
     def odds(self, article_id: str) -> tuple[Odds, list[int]]:
         """Of all its arms, and the places of the compared ones among them."""

@@ -1,5 +1,6 @@
 """Chooses the headline of each tested story in a slate."""
 
+import copy
 import zlib
 from typing import NamedTuple
 
@@ -29,18 +30,30 @@ class HeadlineTests:
         self.listing, self.version = listing, trials.version
         self._rows = np.full(len(listing), -1, np.int32)
         self._rows[listing.tested] = np.arange(len(listing.tested))
+        self._row_of = {name: row for row, name in enumerate(listing.ids[listing.tested])}
         offers = np.zeros(len(listing.tested), ASSIGNMENT)
         texts: list[tuple[str | None, ...]] = [(None, None, None)]
         offers["article"] = listing.hashed.hashes[listing.tested]
         keys, shares = [], []
         for column in listing.tested.tolist():
-            arms, tally = listing.states[column].arms, trials.tallies.get(listing.ids[column])
+            arms = listing.states[column].arms
             padding = [0] * (MOST_ARMS - len(arms))
             keys.append([arm.key for arm in arms] + padding)
-            shares.append(_shares(arms, tally.shares if tally else {}) + padding)
+            shares.append(_shares(arms, trials.shares(listing.ids[column])) + padding)
             texts += [*map(_texts, arms), *[texts[0]] * len(padding)]
         offers["keys"], offers["shares"] = keys, shares
         self._offers, self._texts = offers.view(np.uint8).reshape(-1, SIZE), np.array(texts, object)
+
+    def updated(self, trials: Trials) -> "HeadlineTests":
+        """A copy with the shares that have changed since."""
+        tests, listing = copy.copy(self), self.listing
+        tests.version, tests._offers = trials.version, self._offers.copy()
+        shares = tests._offers.view(ASSIGNMENT)["shares"][:, 0]
+        for article_id in trials.reshared_since(self.version):
+            if (row := self._row_of.get(article_id)) is not None:
+                arms = listing.states[listing.tested[row]].arms
+                shares[row, : len(arms)] = _shares(arms, trials.shares(article_id))
+        return tests
 
     def choose(self, columns: Array, kept: bytes, reader_id: str) -> Chosen | None:
         """None if no slot has a test. `kept` is the reader's `headlines`."""

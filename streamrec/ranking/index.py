@@ -128,8 +128,10 @@ class Indexer:
         wanted = *parts, self.snapshot.shared.version, int(now)
         if not index or (index.listing, index.plans, index.version, index.second) != wanted:
             tests, listing, trials = index and index.tests, parts[0], self.snapshot.trials
-            if not tests or (tests.listing, tests.version) != (listing, trials.version):
+            if not tests or tests.listing is not listing:
                 tests = HeadlineTests(listing, trials) if len(listing.tested) else None
+            elif tests.version != trials.version:
+                tests = tests.updated(trials)
             rates = self._goals.rates(self.snapshot.goals, parts[1].goals, listing, now)
             index = self._index = Index(
                 *parts, self.snapshot, self.model, self.settings, now, tests, rates

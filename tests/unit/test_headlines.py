@@ -15,6 +15,7 @@ from streamrec.catalog.catalog import arm_vectors_record
 from streamrec.evaluation.headline_results import describe
 from streamrec.events import Click, Headline, Impression, Visit, Widget
 from streamrec.events.decoding import BadEvent, Notes, decode, decode_strictly
+from streamrec.ranking.headlines import HeadlineTests
 from streamrec.state.messages import Erase
 from tests.support.api import memory_api
 from tests.support.desk import MODEL, Desk, ids
@@ -297,3 +298,17 @@ def test_old_tests_and_old_arms_are_forgotten_with_their_records(monkeypatch):
     assert (
         desk.ranker.snapshot.trials.trials.keys() == desk.learner.trials.tallies.keys() == {*"xy"}
     )
+
+
+def test_tests_that_are_updated_in_place_have_the_shares_of_ones_built_afresh():
+    desk = Desk(2)
+    desk.publish("t", "Own", headlines=[Headline("b", "Other")])
+    for number in range(60):
+        desk.now += 2
+        answer = desk.visit(f"u{number}", mode="given", candidates=["t"])
+        if answer.items[0].headline == "b":
+            desk.click(answer)
+    index = desk.ranker.indexer.index(desk.now + 2)
+    afresh = HeadlineTests(index.listing, desk.ranker.snapshot.trials)
+    assert index.tests._offers.tobytes() == afresh._offers.tobytes()
+    assert len(set(desk.ranker.snapshot.trials.shares("t").values())) == 2
