@@ -127,8 +127,10 @@ def test_a_backup_under_traffic_is_one_cut_from_which_each_input_counts_once(sit
     state = shared(target)
     assert (state.visits, state.reads, state.unlearned) == (len(readers), len(readers), {})
     assert histories(target).keys() == set(readers)
+    later = len(readers) - taken[0]["readers"]
+    eventually(lambda: len(target.values("recommendations")) >= later)
     answered = Counter(answer["visit_id"] for answer in target.values("recommendations"))
-    assert set(answered.values()) == {1} and len(answered) == len(readers) - taken[0]["readers"]
+    assert set(answered.values()) == {1} and len(answered) == later
 
     delete_state(source)
     result("restore", second, site=source)
