@@ -14,9 +14,9 @@ from streamrec.bandit.inputs import SECTION_SHARE, SIMILARITY
 
 SIDE_INTERESTS = 3
 RETRIEVED = 4  # articles for each of them
+SAME_SECTION = np.float32(0.3)  # beside a cosine
 
-_SAME_SECTION = np.float32(0.3)  # beside a cosine
-_MAIN_SECTIONS = np.float32(1.5) * _SAME_SECTION  # times a section's share of the history
+_MAIN_SECTIONS = np.float32(1.5) * SAME_SECTION  # times a section's share of the history
 _LATEST, _LATEST_HALF_LIFE = 4.0, 2.0  # the last read counts for 4 more; halved every 2 reads
 _OWN_COSINE = 0.7  # a read's with itself. At 1, a lone read would beat one that stands for several
 _LEAST_SHARE = 0.07  # an interest below this has no claim to one of ten slots
@@ -54,7 +54,7 @@ def find_interests(u: Array, vectors: Array, lengths: Array, reads: Array) -> Ar
             cosine = min(
                 dot(vectors, row, vectors, other) / lengths[row] / lengths[other], _OWN_COSINE
             )
-            alike[i, j] = cosine + _SAME_SECTION * (section != 0 and section == reads[j].section)
+            alike[i, j] = cosine + SAME_SECTION * (section != 0 and section == reads[j].section)
             alike[j, i] = alike[i, j]
         served[i] = dot(vectors, row, u, 0) / lengths[row] / length + _MAIN_SECTIONS * same / (
             n + 5
@@ -84,12 +84,6 @@ def find_interests(u: Array, vectors: Array, lengths: Array, reads: Array) -> Ar
 @kernel
 def main_only(interests: Interests) -> Interests:
     return Interests(interests.shares[:0], interests.affinities[:0])
-
-
-@inlined
-def add_section(affinities: Array, articles: Array, section: int) -> None:
-    for a in range(len(affinities) if section > 0 else 0):
-        affinities[a] += _SAME_SECTION * np.float32(articles[a].section == section)
 
 
 @inlined

@@ -23,11 +23,13 @@ from streamrec.bandit.reads import list_lifts
 from streamrec.catalog.duplicates import same_edition
 from streamrec.hashes import ALL_BITS, TOP_BITS, find, hash_joined, posted
 from streamrec.ranking.index import Index, Lookups
-from streamrec.ranking.interests import Interests, add_section, find_interests
+from streamrec.ranking.interests import SAME_SECTION, SIDE_INTERESTS, Interests, find_interests
 from streamrec.readers.reader import EARLIER, SESSION_GAP, SHOWN_FOR, Reader
 from streamrec.readers.showings import age_of, times_shown
+from streamrec.simd import QUERIES, products
 
-USER, PAGE = range(2)  # the rows of `Profile.vectors`
+USER, PAGE, SIDE = range(3)  # the rows of `Profile.vectors`; side interests come after them
+assert SIDE + SIDE_INTERESTS == QUERIES
 
 _LATELY = np.float32(1800)  # the half-life of `shown_lately`
 _CODE_SCALE = np.float32(4096)  # of a unit vector in int16, whose products then fit in int32
@@ -110,7 +112,7 @@ def _compare(
     lookups: Lookups = box.value
     rows, hashes, columns = reads[0], reads[1].view(np.uint64), lookups.columns.table
     values, read = np.zeros((ROWS, len(wanted)), np.float32), np.zeros(len(wanted), np.bool_)
-    halves, (exact, codes, _, lengths) = np.frombuffer(vector, np.uint16), lookups.vectors
+    halves, (exact, _, _, lengths) = np.frombuffer(vector, np.uint16), lookups.vectors
     page = lookups.archive[rows[-1]].vector if reading and len(rows) and rows[-1] >= 0 else 0
     vectors, x = np.empty((2, len(halves)), np.float32), np.ones(OWN, np.float32)
     for i in range(len(halves)):
@@ -118,8 +120,6 @@ def _compare(
     for i in range(1, OWN):
         x[i] = dot(lookups.directions, i - 1, vectors, USER)
 
-    _similarities(vectors[USER], wanted, lookups.articles, codes, values[SIMILARITY])
-    _similarities(vectors[PAGE], wanted, lookups.articles, codes, values[PAGE_SIMILARITY])
     _own_reads(lookups, rows, values, read)
     together, shares = lookups.read_together, lookups.read_shares
     list_lifts(together, hashes[-EARLIER:], columns, shares, values[READ_WITH_HISTORY])
@@ -134,44 +134,46 @@ def _compare(
         scale = np.float32(1) / lengths[row]
         for i in range(len(halves)):
             history[n, i] = exact[row, i] * scale
-    return (
-        vectors,
-        x,
-        values,
-        read,
-        history,
-        _interests(lookups, interests, history, recent, wanted),
-    )
+    side = np.frombuffer(interests, np.uint8)  # as `find_interests` gave them
+    affinities = _similarities(lookups, vectors, history, recent, side[::2], wanted, values)
+    return vectors, x, values, read, history, (side[1::2] / np.float32(255), affinities)
 
 
 @kernel
-def _interests(
-    lookups: Lookups, packed: bytes, history: Array, recent: Array, wanted: Array
-) -> tuple[Array, Array]:
-    """The parts of an `Interests`, from what `find_interests` gave."""
-    shares = np.empty(len(packed) // 2, np.float32)
-    affinities = np.zeros((len(packed) // 2, len(wanted)), np.float32)
-    for k in range(len(affinities)):
-        read, shares[k] = packed[2 * k], packed[2 * k + 1] / 255
-        _similarities(history[read], wanted, lookups.articles, lookups.vectors.codes, affinities[k])
-        section = find(lookups.sections.table, recent[read].section, ALL_BITS)
-        add_section(affinities[k], lookups.articles, section)
-    return shares, affinities
+def _similarities(
+    lookups: Lookups,
+    own: Array,
+    history: Array,
+    recent: Array,
+    side: Array,
+    wanted: Array,
+    values: Array,
+) -> Array:
+    """Fills in those to the reader and the page, and returns `Interests.affinities`.
 
-
-@kernel
-def _similarities(vector: Array, wanted: Array, articles: Array, codes: Array, out: Array) -> None:
-    """From 8-bit vectors, and so to about 0.002."""
-    coded, is_zero = np.empty(len(vector), np.int16), True
-    for i in range(len(vector)):
-        coded[i] = np.rint(vector[i] * _CODE_SCALE)
-        is_zero &= coded[i] == 0
-    for a in range(0 if is_zero else len(wanted)):
+    `side` has the places of the reads that stand for side interests. All are from 8-bit vectors,
+    and so good to about 0.002.
+    """
+    articles, codes, any_query = lookups.articles, lookups.vectors.codes, False
+    queries, sections = np.zeros((QUERIES, codes.shape[1]), np.int16), np.full(SIDE_INTERESTS, -1)
+    for k in range(SIDE + len(side)):
+        query = own[k] if k < SIDE else history[side[k - SIDE]]
+        for i in range(len(query)):
+            queries[k, i] = np.rint(query[i] * _CODE_SCALE)
+            any_query |= queries[k, i] != 0
+    for k in range(len(side)):
+        sections[k] = find(lookups.sections.table, recent[side[k]].section, ALL_BITS) or -1
+    affinities = np.zeros((SIDE_INTERESTS, len(wanted)), np.float32)
+    for a in range(len(wanted) if any_query else 0):
         if wanted[a]:
-            row, product = articles[a].vector, np.int32(0)
-            for i in range(len(coded)):
-                product = np.int32(product + np.int32(codes[row, i]) * np.int32(coded[i]))
-            out[a] = np.float32(product) * (articles[a].scale / _CODE_SCALE)
+            found = products(codes, articles[a].vector, queries)
+            scale, section = articles[a].scale / _CODE_SCALE, articles[a].section
+            values[SIMILARITY, a] = np.float32(found[USER]) * scale
+            values[PAGE_SIMILARITY, a] = np.float32(found[PAGE]) * scale
+            for k in range(SIDE_INTERESTS):
+                bonus = SAME_SECTION * np.float32(section == sections[k])
+                affinities[k, a] = np.float32(found[SIDE + k]) * scale + bonus
+    return affinities[: len(side)]
 
 
 @kernel
