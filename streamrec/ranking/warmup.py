@@ -7,11 +7,13 @@ import numpy as np
 from streamrec.catalog import edits
 from streamrec.catalog.placements import Boost, Placement
 from streamrec.events import Article, Click, Headline, Impression, Visit, Widget
+from streamrec.events.preferences import read_preferences
 from streamrec.nrms.model import Model, load_model
 from streamrec.ranking.explanation import explain_article
 from streamrec.ranking.in_memory import InMemoryService
 from streamrec.readers.reader import Reader
 from streamrec.settings import Settings
+from streamrec.state.messages import Prefer
 
 
 def warm_up(settings: Settings, model: Model) -> None:
@@ -23,6 +25,7 @@ def warm_up(settings: Settings, model: Model) -> None:
     catalog, boosted = service.ranker.catalog, Placement(boosts=[Boost(section="news", factor=2)])
     for record in edits.set_placement(catalog, "top", boosted, now).records:
         catalog.apply(*record)
+    service.send([Prefer("one", read_preferences({"mute": {"articles": ["h"]}}))], now)
     page = [Widget(mode="related", count=2), Widget("top", count=2), Widget(mode="latest")]
     for turn in "12":
         visits = [Visit(turn, "one", article_id="a", context={"a": "b"}), Visit(turn, "other")]
