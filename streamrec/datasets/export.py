@@ -83,8 +83,6 @@ class Exporter:
                     visit.clicked += tuple(_unpinned(outcome.slots))
 
     def _is_erased(self, user_id: str | None, time: float) -> bool:
-        if user_id is None:
-            return False
         return user_id in self._leaving or self._stored.is_erased(user_id, time)
 
     def _trail(self, user_id: str | None) -> _Trail:

@@ -15,6 +15,7 @@ TIME_FIELDS = frozenset({"timestamp", "published_at", "expires_at", "updated_at"
 MODES = ("personal", "related", "most-read", "latest", "given", "following")
 SUBSCRIPTION = "subscription"  # the usual kind of conversion
 ORIGINAL = "original"  # the id of an article's own headline
+MAIL_PREFIX = "mail-"  # of the ids of the visits that `batch` sends
 # The fields of a visit or a widget that require or exclude a facet of an article.
 FILTERS = (
     *("sections", "tags", "authors", "languages"),
@@ -123,6 +124,10 @@ class Click(Struct, tag=2, tag_field="_", omit_defaults=True, gc=False):
     dwell_ms: float | None = None
     learn: bool = True
     site: str | None = None
+
+    @property
+    def is_from_mail(self) -> bool:
+        return (self.visit_id or "").startswith(MAIL_PREFIX)
 
 
 class Impression(Struct, tag=3, tag_field="_", omit_defaults=True, gc=False):

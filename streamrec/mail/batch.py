@@ -18,10 +18,10 @@ import msgspec
 
 from streamrec.datasets.ids import ListedReader
 from streamrec.errors import UserError
+from streamrec.events import MAIL_PREFIX
 from streamrec.kafka import clients, follower
 from streamrec.settings import DAY, MINUTE, Connection
 from streamrec.state.codec import SEPARATOR, pack, unpack
-from streamrec.web.api.links import VISIT_PREFIX
 
 Report = Callable[[str, int, int], None]
 
@@ -43,7 +43,7 @@ class Mail:
 
     def __init__(self, placement: str, name: str) -> None:
         self._placement, self._name = placement, name
-        self._prefix = f"{VISIT_PREFIX}{name[:100]}-"
+        self._prefix = f"{MAIL_PREFIX}{name[:100]}-"
         self._database = sqlite3.connect("")
         self._database.execute(
             "CREATE TABLE mail (id TEXT UNIQUE, reader TEXT, listed_as TEXT, visit, slate)"

@@ -47,7 +47,7 @@ def _size(event: object) -> int:
 
 
 class Attribution:
-    """Adds packed outcomes to `outcomes`, for the ranker to take."""
+    """Gathers a step's packed outcomes and its messages, for the ranker to take."""
 
     def __init__(self, indexer: Indexer) -> None:
         self.indexer, self.settings = indexer, indexer.settings
@@ -56,11 +56,10 @@ class Attribution:
         self._hybrid, self._choices = self.settings.bandit == "hybrid", Choices()
         self._reward = REWARDS[self.settings.reward]
 
-    def take_outcomes(self) -> list[bytes]:
-        """Those since the last call."""
-        outcomes, self.outcomes = self.outcomes, []
+    def end_step(self) -> tuple[list[bytes], list[Arrival]]:
+        gathered, self.outcomes, self.messages = (self.outcomes, self.messages), [], []
         self._choices.end_step()
-        return outcomes
+        return gathered
 
     def emit(self, outcome: Outcome) -> None:
         self.outcomes.append(pack(outcome))

@@ -20,7 +20,7 @@ from streamrec.ranking.request import Request, Want
 from streamrec.ranking.slates import note_served, recommendation
 from streamrec.readers import conversions
 from streamrec.readers.changes import apply, signs_in
-from streamrec.readers.partition import EARLY, Readers
+from streamrec.readers.partition import EARLY, Readers, visit_key
 from streamrec.readers.reader import Reader
 from streamrec.readers.slates import OpenSlate, pack_new_slate
 from streamrec.settings import Settings
@@ -86,11 +86,9 @@ class Ranker:
     def step(self, arrivals: list[tuple[int, Arrival]], now: float) -> Effects:
         """Apply events in order, each with its partition."""
         effects, attribution, timestamp = Effects(), self._attribution, format_time(now)
-        attribution.messages = effects.messages
         for partition, arrival in arrivals:
             table, event, time = self.partitions[partition], arrival.event, arrival.time
-            user_id = getattr(event, "user_id", None)
-            erased = bool(table.erasures and user_id and table.is_erased(user_id, time))
+            erased = bool(table.erasures) and _is_erased(table, arrival)
             if isinstance(event, Visit | Answered):
                 self._visit(table, arrival, erased, effects, timestamp, now)
             elif isinstance(event, Click | Impression | Conversion):
@@ -104,14 +102,14 @@ class Ranker:
                 table.note(event)
                 attribution.release(table, now)
             elif isinstance(event, Prefer) and not erased:
-                apply(reader := table.reader(user_id), event, time, self.settings.reader_cap)
-                table.save(user_id, reader)
+                apply(reader := table.reader(event.user_id), event, time, self.settings.reader_cap)
+                table.save(event.user_id, reader)
             elif isinstance(event, Erase):
                 outcomes, messages = accounts.erase(table, event, time)
                 attribution.outcomes += map(pack, outcomes)
-                effects.messages += messages
+                attribution.messages += messages
             elif isinstance(event, Handover) and not erased:
-                effects.messages += accounts.hand_over(table, event, time)
+                attribution.messages += accounts.hand_over(table, event, time)
             elif isinstance(event, Merge) and not erased:
                 attribution.outcomes += map(pack, accounts.merge(table, event, time))
         for partition in sorted({partition for partition, _ in arrivals}):
@@ -120,7 +118,8 @@ class Ranker:
                 lost = table.overflowed_at > arrival.time - self.settings.attribution_window
                 attribution.drop(arrival.event, "overload" if lost else "unmatched")
             effects.state[partition], table.changes = table.changes, {}
-        effects.outcomes = [*map(pack, self._announcements(now)), *attribution.take_outcomes()]
+        outcomes, effects.messages = attribution.end_step()
+        effects.outcomes = [*map(pack, self._announcements(now)), *outcomes]
         return effects
 
     def _announcements(self, now: float) -> list[Tested]:
@@ -162,7 +161,7 @@ class Ranker:
         if not stored:
             reader = reader.copy()
         elif (previous_id := signs_in(reader, visit)) and visit.user_id:
-            effects.messages.append(Arrival(Handover(previous_id, visit.user_id), time))
+            self._attribution.messages.append(Arrival(Handover(previous_id, visit.user_id), time))
         site = request.wants[0].site  # which its placement may have given
         page = visit if site == visit.site else msgspec.structs.replace(visit, site=site)
         if (read := apply(reader, page, time, settings.reader_cap)) and stored:
@@ -232,6 +231,16 @@ class Ranker:
         else:
             attribution.outcomes.append(packed := pack(slate.served))
             table.save_slate(key, pack_new_slate(packed, slate.page), visit)
+
+
+def _is_erased(table: Readers, arrival: Arrival) -> bool:
+    """A link in a mail from before the erasure must not bring the id back, whenever it is used."""
+    event, time = arrival.event, arrival.time
+    if not (user_id := getattr(event, "user_id", None)):
+        return False
+    if isinstance(event, Click) and event.is_from_mail:
+        time = time if table.slate(visit_key(user_id, event.visit_id or "")) else -math.inf
+    return table.is_erased(user_id, time)
 
 
 def _passed_limit(table: Readers, want: Want, slate: Slate, time: float) -> str | None:

@@ -210,9 +210,10 @@ class Readers:
         self.erasures[key] = max(time, self.erasures.pop(key, time))
         self.changes[key] = pack(self.erasures[key])
 
-    def is_erased(self, user_id: str, arrival: float) -> bool:
+    def is_erased(self, user_id: str | None, arrival: float) -> bool:
         """Whether an event that arrived then belongs to a reader who has been erased since."""
-        return arrival <= self.erasures.get(erasure_key(user_id), -math.inf)
+        erased_at = self.erasures.get(erasure_key(user_id)) if self.erasures and user_id else None
+        return erased_at is not None and arrival <= erased_at
 
     def note(self, progress: Progress) -> None:
         if len(self._reached) > progress.sources:  # an input has been taken out of --sources

@@ -17,13 +17,7 @@ from streamrec.catalog.edits import Edit
 from streamrec.evaluation.past_slates import PastSlates
 from streamrec.kafka import clients, follower
 from streamrec.ranking.intake import partition_of
-from streamrec.readers.partition import (
-    ERASURE,
-    READER,
-    Readers,
-    erasure_key,
-    reader_key,
-)
+from streamrec.readers.partition import ERASURE, READER, Readers, erasure_key, reader_key
 from streamrec.readers.reader import Reader
 from streamrec.service import provisioning
 from streamrec.settings import Connection, Settings
@@ -109,13 +103,8 @@ class Deployment:
 
     def erased(self) -> Callable[[str | None, float], bool]:
         """Says of a reader and a time whether what they did then is erased, or about to be."""
-        leaving, marks = self.queued_erasures(), self.readers([ERASURE]).erasures
-
-        def is_erased(user_id: str | None, time: float) -> bool:
-            erased_at = marks.get(erasure_key(user_id)) if marks and user_id else None
-            return user_id in leaving or (erased_at is not None and time <= erased_at)
-
-        return is_erased
+        leaving, marks = self.queued_erasures(), self.readers([ERASURE])
+        return lambda user_id, time: user_id in leaving or marks.is_erased(user_id, time)
 
     def outcomes(self, take: Callable[[Outcome], None]) -> None:
         """Give `take` every outcome that Kafka still has, in order."""

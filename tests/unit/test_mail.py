@@ -125,6 +125,21 @@ def test_an_erasure_takes_held_clicks_too():
     assert [key[:1] for key in desk.topics["reader-state"]] == [b"x"]
 
 
+def test_a_link_in_an_earlier_mail_does_not_bring_an_erased_reader_back():
+    desk = mailing()
+    [old], [other] = (desk.send(Visit("mail-1", name, "daily")) for name in ("ana", "ben"))
+    desk.send(Erase("ana"), Erase("nobody"))
+    desk.wait(HOUR)
+    desk.click(old)
+    desk.wait(30)
+    assert not [key for key in desk.topics["reader-state"] if b"ana" in key]
+    [new] = desk.send(Visit("mail-2", "ana", "daily"))
+    for answer in (old, new, other):
+        desk.click(answer, 2)
+    desk.wait(30)
+    assert (desk.history("ana"), desk.history("ben")) == (ids(new)[1:2], ids(other)[1:2])
+
+
 def test_a_window_past_the_limit_is_refused():
     with pytest.raises(BadPlacement, match="attribution_window: must be at most 7 days, not 8d"):
         read_placement({"attribution_window": "8d"})

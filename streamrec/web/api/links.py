@@ -13,13 +13,8 @@ from streamrec.web.api.access import is_loopback
 from streamrec.web.api.refusal import Refusal
 
 PATH = "/v1/mail-links"
-VISIT_PREFIX = "mail-"  # of the visits that `batch` sends
 
 _FIELDS = "u", "v", "a", "to"
-
-
-def is_mail(click: Click) -> bool:
-    return (click.visit_id or "").startswith(VISIT_PREFIX)
 
 
 def _signature(key: bytes, values: list[str]) -> str:

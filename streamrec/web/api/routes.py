@@ -118,7 +118,7 @@ class Routes:
             if (
                 isinstance(event, Click)
                 and event.user_id
-                and not (event.dwell_ms or links.is_mail(event))
+                and not (event.dwell_ms or event.is_from_mail)
             ):
                 self._replica.readers.apply(event.user_id, event, time.time())
         return reply({"accepted": len(events)}, 202)
