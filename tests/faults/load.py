@@ -179,11 +179,12 @@ class Load:
             visit |= {"user_id": f"{kind}-{name}", "article_id": rng.choice(self._live)}
         elif kind == "heavy":  # overflows both the history and the cap
             visit |= {"user_id": "browser-heavy", "article_id": f"a{rng.randrange(1000)}"}
+            # A slate that turns stale in its commit has used up allowance, which no oracle can see.
+            visit["deadline_ms"] = 3_600_000
+        if rng.random() < 0.2:
+            visit.setdefault("deadline_ms", rng.choice((1, 2000)))
         if rng.random() < 0.1:
             visit["placement"] = PINNED_PLACEMENT
-        # A slate that turns stale in its commit has used up allowance, which no oracle can see.
-        if rng.random() < 0.2 and kind != "heavy":
-            visit["deadline_ms"] = rng.choice((1, 2000))
         if kind == "clicker":
             self._stray_click(visit)
         self.answers.sent(name)
