@@ -9,7 +9,7 @@ DEV := .venv/.installed-dev
 BENCH := .venv/.installed-bench
 INSTALL := $(BIN)/python scripts/dependencies.py install --torch-index='$(TORCH_INDEX)'
 # Each file goes to one worker, in the order that tests/conftest.py gives them.
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test test-fast lint bench faults shipped pins schemas package-check
 
@@ -19,6 +19,7 @@ demo: $(DEV)
 	$(BIN)/streamrec demo $(ARGS)
 
 test: $(DEV)
+	$(BIN)/python -m tests.support.prepare
 	$(PYTEST) $(ARGS)
 
 test-fast: $(DEV)

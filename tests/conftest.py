@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from streamrec.local.broker import KafkaUnavailable, LocalKafka
 from streamrec.local.jvm import find_jars, find_java
+from tests.support import prepare, scheduling
 from tests.support.publisher import Publisher
 from tests.support.tools import unavailable
 
@@ -22,6 +23,15 @@ SLOW = (
     "tests/unit/test_quality_benchmark.py::test_half_a_minute",
     "tests/unit/test_quality_benchmark.py::test_the_peers_learn",
 )
+
+
+def pytest_configure():
+    prepare.use_archive()
+    scheduling.give_way_if_third()
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return scheduling.Scheduling(config, log)
 
 
 def pytest_collection_modifyitems(items):

@@ -44,7 +44,7 @@ class Checkout:
     def __init__(self, kernels):
         self.image = manifests.image()
         SentenceEncoder(self.image.environment["STREAMREC_ENCODER"], 8)  # as the build does
-        for path in ROOT.resolve().glob("streamrec/*/__pycache__/*.nb[ic]"):
+        for path in ROOT.resolve().glob("streamrec/**/__pycache__/*.nb[ic]"):
             place = UserProvidedCacheLocator.get_suitable_cache_subpath(path.parent)
             shutil.copy(path, folder(kernels / place))
         self._baked = {

@@ -143,7 +143,7 @@ class Fleet:
         env["XDG_STATE_HOME"] = str(self.folder / "state")
         with log_file.open("w") as log:
             if isinstance(self.module, str):
-                return Fork(self.module, arguments, log_file, env, self._reaper.pid)
+                return Fork(self.module, arguments, [log_file] * 2, env, self._reaper.pid)
             return subprocess.Popen(
                 [sys.executable, *self.module, *arguments],
                 stdin=subprocess.DEVNULL,

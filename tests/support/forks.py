@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import suppress
 from importlib import import_module
+from tempfile import NamedTemporaryFile
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.support.preloaded"])
@@ -17,10 +18,10 @@ _lock = threading.Lock()  # multiprocessing reads each exit status once, and gua
 
 
 class Fork:
-    """As a Popen of `module.main()`, which writes all its output to `log_file`."""
+    """As a Popen of `module.main()`, whose standard output and error go to these two `files`."""
 
-    def __init__(self, module, arguments, log_file, env, process_group):
-        details = module, arguments, log_file, env, process_group
+    def __init__(self, module, arguments, files, env, process_group=None):
+        details = module, arguments, files, env, process_group
         self._process = _context.Process(target=_become, args=details)
         with _lock:
             self._process.start()
@@ -50,11 +51,23 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _become(module, arguments, log_file, env, process_group):
-    os.setpgid(0, process_group)
-    log = os.open(log_file, os.O_WRONLY | os.O_APPEND)
-    for stream in (1, 2):
-        os.dup2(log, stream)
+def run(arguments, timeout):
+    """As `subprocess.run` of the streamrec command, with its output captured as text."""
+    with NamedTemporaryFile("w+") as out, NamedTemporaryFile("w+") as err:
+        fork = Fork("streamrec.cli", arguments, (out.name, err.name), dict(os.environ))
+        try:
+            return subprocess.CompletedProcess(
+                arguments, fork.wait(timeout), out.read(), err.read()
+            )
+        finally:
+            fork.kill()
+
+
+def _become(module, arguments, files, env, process_group):
+    if process_group:
+        os.setpgid(0, process_group)
+    for stream, file in enumerate(files, 1):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), stream)
     faulthandler.register(signal.SIGQUIT)  # prints where a process that hangs is
     os.environ.clear()
     os.environ.update(env)

@@ -1,20 +1,21 @@
 """A publisher that knows only the public contract: raw JSON on raw Kafka clients, and the CLI."""
 
 import json
-import subprocess
-import sys
 import time
 import uuid
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from tests.support import forks
+
 
 def eventually(check, seconds=90):
-    """Returns the first true result of `check`."""
-    deadline = time.monotonic() + seconds
+    """Returns the first true result of `check`. A costly one is made less often."""
+    deadline = (asked := time.monotonic()) + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(min(max(0.05, time.monotonic() - asked), 0.5))
+        asked = time.monotonic()
     return result
 
 
@@ -88,8 +89,7 @@ class Publisher:
 
     def command(self, *arguments):
         where = ["--bootstrap-servers", self.servers, "--topic-prefix", self.prefix]
-        command = [sys.executable, "-m", "streamrec", *arguments, *where]
-        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+        return forks.run([*map(str, arguments), *where], timeout=120)
 
     def json(self, *arguments):
         done = self.command(*arguments, "--json")

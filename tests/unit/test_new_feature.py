@@ -56,7 +56,7 @@ def test_weights_carry_over_by_name_and_an_open_slate_still_earns_its_click(tmp_
         [sys.executable, "-c", NEXT_RELEASE, last.items[0].article_id, last.visit_id],
         input=msgspec.msgpack.encode(desk.topics),
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": str(ROOT), "NUMBA_OPT": "0"},
         stdout=subprocess.PIPE,
         check=True,
     )
