@@ -31,7 +31,7 @@ def _pairs_added(code: Any, *vectors: Any) -> Any:
     return code.add(*(code.shuffle_vector(vectors[0], vectors[-1], half) for half in halves))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _products(_: Any, codes: Any, row: Any, queries: Any) -> Any:
     assert codes.layout == queries.layout == "C"
     result = types.UniTuple(types.int32, QUERIES)

@@ -92,30 +92,12 @@ def _steep(match: np.float32) -> np.float32:
 
 
 @kernel
-def with_interests(listed: Array, interests: Interests, rough: Array, tiers: Array) -> Array:
-    """A shortlist, and after it the few articles that do most for each side interest."""
-    found, count = np.empty(len(listed) + SIDE_INTERESTS * RETRIEVED, np.int64), len(listed)
-    found[:count] = listed
-    best, columns = np.empty(RETRIEVED, np.float32), np.empty(RETRIEVED, np.int64)
-    worth, tier = np.empty(len(tiers), np.float32), tiers[listed[0]] if count else np.uint8(255)
-    for k in range(len(interests.affinities)):
-        for a in range(len(tiers)):
-            value = _steep(interests.affinities[k, a]) * rough[a]
-            worth[a] = value if tiers[a] == tier else np.float32(0)
-        best[:], least, floor = 0, 0, np.float32(0)
-        for a in range(len(tiers)):
-            if worth[a] > floor:
-                best[least], columns[least] = worth[a], a
-                for i in range(RETRIEVED):
-                    least = i if best[i] < best[least] else least
-                floor = best[least]
-        for i in range(RETRIEVED):
-            is_new = best[i] > 0
-            for j in range(count):
-                is_new &= found[j] != columns[i]
-            found[count] = columns[i]
-            count += is_new
-    return found[:count]
+def worth_to(affinities: Array, rough: Array) -> Array:
+    """What each article would do for one interest."""
+    worth = np.empty_like(rough)
+    for a in range(len(rough)):
+        worth[a] = _steep(affinities[a]) * rough[a]
+    return worth
 
 
 @kernel

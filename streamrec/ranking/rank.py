@@ -20,12 +20,12 @@ from streamrec.events import Visit
 from streamrec.ranking.filters import Pool, boosted, boosts_of, eligibility, facts_of, pool_for
 from streamrec.ranking.goals import sought
 from streamrec.ranking.index import Index, Scorer
-from streamrec.ranking.interests import main_only, mix_of, with_interests
+from streamrec.ranking.interests import main_only, mix_of
 from streamrec.ranking.pairs import Profile, compare
 from streamrec.ranking.preferences import preferred_by, with_follows
 from streamrec.ranking.request import BY_BANDIT, Plan, Request, Rules, Want
 from streamrec.ranking.scoring import Scores, rough_scores, score
-from streamrec.ranking.selection import fill, shortlist
+from streamrec.ranking.selection import fill, shortlist, with_interests
 from streamrec.ranking.slates import describe, slate_of
 from streamrec.readers import repeats
 from streamrec.readers.reader import Reader

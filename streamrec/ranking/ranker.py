@@ -105,8 +105,8 @@ class Ranker:
                 apply(reader := table.reader(event.user_id), event, time, self.settings.reader_cap)
                 table.save(event.user_id, reader)
             elif isinstance(event, Erase):
-                outcomes, messages = accounts.erase(table, event, time)
-                attribution.outcomes += map(pack, outcomes)
+                gone, messages = accounts.erase(table, event, time)
+                attribution.outcomes += map(pack, gone)
                 attribution.messages += messages
             elif isinstance(event, Handover) and not erased:
                 attribution.messages += accounts.hand_over(table, event, time)

@@ -8,7 +8,7 @@ from streamrec.arrays import Array, dot, inlined, kernel
 from streamrec.catalog.duplicates import same_edition
 from streamrec.hashes import Postings, posted
 from streamrec.ranking.filters import BARRED, ELIGIBLE, FILLER, LAST_RESORT, multiplied
-from streamrec.ranking.interests import Mix, pull
+from streamrec.ranking.interests import RETRIEVED, Interests, Mix, pull, worth_to
 from streamrec.ranking.request import Rules
 from streamrec.state.labels import EXPLORED, PINNED, RANKED
 
@@ -186,13 +186,30 @@ def shortlist(scores: Array, tiers: Array, length: int) -> Array:
 
 
 @kernel
+def with_interests(listed: Array, interests: Interests, rough: Array, tiers: Array) -> Array:
+    """A shortlist, and after it the few articles that do most for each side interest."""
+    found, count = np.empty(len(listed) + len(interests.shares) * RETRIEVED, np.int64), len(listed)
+    found[:count] = listed
+    for k in range(len(interests.shares)):
+        worth = worth_to(interests.affinities[k], rough)
+        for column in shortlist(worth, tiers, RETRIEVED):
+            if (
+                worth[column] > 0
+                and tiers[column] == tiers[listed[0]]
+                and column not in found[:count]
+            ):
+                found[count], count = column, count + 1
+    return found[:count]
+
+
+@kernel
 def _reached_by(scores: Array, count: int) -> np.float32:
     """A score that `count` articles reach, and not many more.
 
     The articles are dealt into groups, whose maxima SIMD finds side by side. Their number is odd,
     or sections that publish in turn would put the best in a few of them.
     """
-    best = np.full(4 * count + 1, _OUT)
+    best = np.full(4 * max(count, 16) + 1, _OUT)
     for start in range(0, len(scores), len(best)):
         for group in range(np.uint64(min(len(best), len(scores) - start))):
             score, so_far = scores[np.uint64(start) + group], best[group]

@@ -1,4 +1,4 @@
-"""Builds what the tests keep between runs: past releases' kernels, and an archive of Kafka's classes.
+"""Builds what the tests keep between runs: past releases' kernels, and Kafka's class archive.
 
 The archive halves the time that each JVM takes to start. Java ignores one that does not fit it.
 """
