@@ -129,6 +129,7 @@ def test_one_command_runs_the_docs_examples_and_serves_through_a_kafka_outage(
         [java] = [child for child in service.children(recursive=True) if child.name() == "java"]
         java.send_signal(signal.SIGSTOP)
         try:
+            eventually(lambda: java.status() == psutil.STATUS_STOPPED)
             assert not logged()
             assert api("/v1/clicks", click).status == 503
             assert not logged()

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # A package may import those on earlier lines, and those that share its line.
 LAYERS = [
-    ("__init__", "settings", "errors", "times", "arrays", "hashes", "tables"),
+    ("__init__", "settings", "errors", "times", "arrays", "simd", "hashes", "tables"),
     ("events", "intervals"),
     ("kafka",),
     ("client",),
