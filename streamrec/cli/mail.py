@@ -42,10 +42,8 @@ def batch(
     from streamrec.web.api.links import link_maker
 
     key = (secret(api_key, api_key_file, "--api-key") or "").strip().encode()
-    link, unfinished = (
-        link_maker(links, key) if links else None,
-        out.with_name(f".{out.name}.partial"),
-    )
+    link = link_maker(links, key) if links else None
+    unfinished = out.with_name(f".{out.name}.partial")
     if out.exists() and out.samefile(readers):
         raise UserError("--out is the file of readers")
     with ending_on_signals(), closing(Mail(placement, name)) as mail, stages() as report:

@@ -56,11 +56,9 @@ def report(
         raise UserError(f"--metric is one of {', '.join(METRICS)}, not {metric!r}")
     (start, end), site = period(since, until, timezone), site and fold_label(site)
     tally = Tally(start, end, placement, attribution_window, site)
-    deployment, experiments, sheet = (
-        Deployment(connection),
-        Experiments(),
-        Sheet(math.inf, start, end),
-    )
+    deployment = Deployment(connection)
+    experiments = Experiments()
+    sheet = Sheet(math.inf, start, end)
 
     def take(outcome: Any) -> None:
         tally.add(outcome)

@@ -143,10 +143,8 @@ class Warehouse(ExitStack):
 
     def _described(self, slots: Slots) -> list[tuple[Any, ...]]:
         count = len(slots.article_ids)
-        keys, positions = (
-            chosen_keys(slots.headlines) or [0] * count,
-            slots.positions or range(1, count + 1),
-        )
+        keys = chosen_keys(slots.headlines) or [0] * count
+        positions = slots.positions or range(1, count + 1)
         columns = (
             slots.article_ids,
             positions,

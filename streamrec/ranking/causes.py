@@ -13,7 +13,7 @@ from streamrec.bandit.network import HIDDEN, positive
 from streamrec.ranking.index import Scorer
 from streamrec.ranking.request import BY_AGE, BY_BANDIT, BY_CLICKS, BY_PAGE, BY_READS, Rules
 from streamrec.ranking.scoring import FRESHNESS, Scores
-from streamrec.ranking.selection import Slots
+from streamrec.ranking.selection import Filled
 from streamrec.state.labels import EXPLORED, PINNED, SLOT_CAUSES
 
 _CODES = {cause: code for code, cause in enumerate(SLOT_CAUSES)}
@@ -49,7 +49,9 @@ _CAUSES, _SIGNS = _by_column()
 
 
 @kernel
-def find_causes(scorer: Scorer, rules: Rules, slots: Slots, scores: Scores, boosts: Array) -> Array:
+def find_causes(
+    scorer: Scorer, rules: Rules, slots: Filled, scores: Scores, boosts: Array
+) -> Array:
     """Each slot's place in SLOT_CAUSES."""
     by, hybrid = rules.scored_by, rules.scored_by == BY_BANDIT and len(scorer.posterior.beta) > 0
     found = _of_features(scorer, scores, boosts) if hybrid else np.empty(len(boosts), np.uint8)

@@ -62,11 +62,9 @@ class _Model:
         rows = find_all(archive.table, hash_ids(ids := list(counts.row_of)))
         clicks, conversions = _counts(counts.get(ids)[rows >= 0])
         most = np.argsort(-clicks, kind="stable")[:_MOST_ARTICLES]
-        facts, clicks, conversions = (
-            archive.facts[rows[rows >= 0][most]],
-            clicks[most],
-            conversions[most],
-        )
+        facts = archive.facts[rows[rows >= 0][most]]
+        clicks = clicks[most]
+        conversions = conversions[most]
         sections, firsts = np.unique(facts["section"], return_index=True)
         self._sections = sections[np.argsort(firsts)[:_MOST_SECTIONS]]
         self.rate = float((conversions.sum() + 0.5) / (clicks.sum() + 1))

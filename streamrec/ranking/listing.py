@@ -145,8 +145,7 @@ def _first(catalog: Catalog, rows: Array, reads: ReadCounts, limit: int, now: fl
     kept[most_read[counts[most_read] >= _BEING_READ]] = True
     kept[np.flatnonzero(facts["dated"])[: limit // 2]] = True
     old = np.flatnonzero(~facts["open_ended"] & (facts["born"] < now - USUAL_LIFE))
-    kept[old[np.argsort((facts["starts"] - facts["ends"])[old], kind="stable")[: limit // 10]]] = (
-        True
-    )
+    longest_first = np.argsort((facts["starts"] - facts["ends"])[old], kind="stable")
+    kept[old[longest_first[: limit // 10]]] = True
     kept[np.flatnonzero(~kept)[: limit - kept.sum()]] = True
     return kept

@@ -130,9 +130,8 @@ class Ranker:
         if not self.catalog.facts["tested"].any():
             return []
         listing, trials = indexer.listing(now), self.snapshot.trials
-        return unannounced(self.catalog, listing, trials, indexer.model.space, now)[
-            :_MOST_ANNOUNCED
-        ]
+        tests = unannounced(self.catalog, listing, trials, indexer.model.space, now)
+        return tests[:_MOST_ANNOUNCED]
 
     def _visit(
         self,

@@ -20,7 +20,7 @@ _LEAST_MARKDOWN = 1e-9
 _OUT = np.float32(-np.inf)
 
 
-class Slots(NamedTuple):
+class Filled(NamedTuple):
     """The slots that were filled."""
 
     columns: Array
@@ -42,7 +42,7 @@ def fill(
     articles: Array,
     stories: Postings,
     vectors: Array,
-) -> Slots:
+) -> Filled:
     """`scores` are the shortlist's. `pins` has the column that is pinned to each slot, or -1."""
     left = np.array([0, _count(tiers, FILLER), _count(tiers, LAST_RESORT), _count(tiers, ELIGIBLE)])
     floor, last_tier = _floor_of(listed[: mix.by_score], scores, tiers, left.sum(), rules.variety)
@@ -74,7 +74,7 @@ def fill(
                     if marked > best or (marked == best and listed[i] < listed[place]):
                         place, best = i, marked
             if place < 0 or (tier == last_tier and best < floor):
-                return Slots(columns, reasons, chances, markdowns, -1, False)
+                return Filled(columns, reasons, chances, markdowns, -1, False)
             chosen, reasons[slot], draw = listed[place], RANKED, _uniform(rules.seed, slot)
             best_first = chosen if not slot and _count(pins, -1) == len(pins) else best_first
             if draw < rules.explore:
@@ -89,7 +89,7 @@ def fill(
                     ceiling = markdowns[slot] * scores[place]
             _take(chosen, columns, tiers, left, articles, stories, cap)
     slots = columns[:filled], reasons[:filled], chances[:filled], markdowns[:filled]
-    return Slots(*slots, best_first, True)
+    return Filled(*slots, best_first, True)
 
 
 @inlined

@@ -17,7 +17,7 @@ from streamrec.ranking.index import Index, Scorer
 from streamrec.ranking.pairs import Profile
 from streamrec.ranking.request import BY_CLICKS, Rules, Want
 from streamrec.ranking.scoring import Scores
-from streamrec.ranking.selection import Slots
+from streamrec.ranking.selection import Filled
 from streamrec.readers.changes import Assigned, Seen, Spent, apply
 from streamrec.readers.reader import Reader
 from streamrec.state import outcomes
@@ -33,7 +33,7 @@ def describe(
     profile: Profile,
     rules: Rules,
     tiers: Array,
-    slots: Slots,
+    slots: Filled,
     scores: Scores,
     boosts: Array,
 ) -> tuple[Any, ...]:
@@ -103,10 +103,8 @@ def _compare_first(
     choices = np.int32(0)
     for a in range(len(tiers)):
         choices = np.int32(choices + (tiers[a] == tiers[first]))
-    popular, newest = (
-        _leads(first, scorer.lists[BY_CLICKS], tiers),
-        _leads(first, scorer.born, tiers),
-    )
+    popular = _leads(first, scorer.lists[BY_CLICKS], tiers)
+    newest = _leads(first, scorer.born, tiers)
     similar = _leads(first, values[SIMILARITY], tiers)
     return int(np.int64(choices)), (first == best) + 2 * popular + 4 * newest + 8 * similar
 

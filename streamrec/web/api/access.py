@@ -18,7 +18,7 @@ TOKEN = re.compile(r"([0-9]{1,12})\.([0-9a-fA-F]{64})")  # a reader's
 _ORIGIN = re.compile(r"(https?)://([a-z0-9._-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?")
 
 
-class Audience(Enum):
+class OpenTo(Enum):
     """Whom a route is for."""
 
     ANYONE = "anyone"
@@ -28,7 +28,7 @@ class Audience(Enum):
     EDITORS = "editors"
 
 
-FOR_PAGES = Audience.PAGES, Audience.READERS
+FOR_PAGES = OpenTo.PAGES, OpenTo.READERS
 
 
 def bearer(headers: Mapping[str, str]) -> str:
@@ -113,23 +113,23 @@ class Access:
         if self.site_key and self.site_key == self._editor_key:
             raise UserError("--api-key and --editor-key must differ")
 
-    def is_trusted(self, audience: Audience, headers: Mapping[str, str]) -> bool:
+    def is_trusted(self, open_to: OpenTo, headers: Mapping[str, str]) -> bool:
         """False for a caller that is let in with no key, and so has limits. Raises Refusal."""
-        if audience is Audience.ANYONE:
+        if open_to is OpenTo.ANYONE:
             return True
         authorization, origin = headers.get("Authorization"), headers.get("Origin")
-        if audience is Audience.READERS and TOKEN.fullmatch(bearer(headers)):
+        if open_to is OpenTo.READERS and TOKEN.fullmatch(bearer(headers)):
             return False
         if authorization is not None and not self.open:
-            self._check_key(audience, bearer(headers).encode(errors="surrogateescape"))
+            self._check_key(open_to, bearer(headers).encode(errors="surrogateescape"))
             return True
-        if origin in self.origins and audience in FOR_PAGES:
+        if origin in self.origins and open_to in FOR_PAGES:
             return False
-        if audience is Audience.READERS and origin is None and not self.open:
+        if open_to is OpenTo.READERS and origin is None and not self.open:
             return False
         if self.open and origin == f"http://{headers.get('Host')}":
             origin = None  # the console
-        if origin is not None and (self.open or audience in FOR_PAGES):
+        if origin is not None and (self.open or open_to in FOR_PAGES):
             allowed = origin in self.origins
             cause = "a page cannot call this route" if allowed else "is not an --allow-origin"
             raise Refusal(403, f"Origin: {cause}")
@@ -152,12 +152,12 @@ class Access:
             raise Refusal(403, "Sec-Fetch-Site: another site's page cannot call this route")
         return named[:100].encode(errors="replace").decode() if named else None
 
-    def _check_key(self, audience: Audience, given: bytes) -> None:
+    def _check_key(self, open_to: OpenTo, given: bytes) -> None:
         is_site = hmac.compare_digest(given, self.site_key)
         is_editor = hmac.compare_digest(given, self._editor_key)
         is_editor = is_editor or (not is_site and bool(holder_of(given, self.editor_keys)))
         if not given or not (is_site or is_editor):
             raise Refusal(401, "Authorization: is not `Bearer` and a key of this service")
-        if is_editor != (audience is Audience.EDITORS):
+        if is_editor != (open_to is OpenTo.EDITORS):
             flag = "--api-key" if is_editor else "--editor-key"
             raise Refusal(403, f"Authorization: this route takes the {flag}")

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from streamrec.web.api import bodies, keyless
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.crawlers import is_crawler
 from streamrec.web.api.refusal import Refusal
 
@@ -51,7 +51,7 @@ class Call(NamedTuple):
 class Route(NamedTuple):
     method: str
     path: str
-    audience: Audience
+    open_to: OpenTo
     handle: Callable[[Call], Awaitable[web.Response]]
 
 

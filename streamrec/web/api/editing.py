@@ -20,7 +20,7 @@ from streamrec.events import public_fields
 from streamrec.settings import time_zone
 from streamrec.state.codec import Record
 from streamrec.web.api import bodies
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.backend import Log, write_or_refuse
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.refusal import Refusal
@@ -68,7 +68,7 @@ class Editing:
 
     def table(self) -> list[Route]:
         return [
-            Route(method, path, Audience.EDITORS, handle)
+            Route(method, path, OpenTo.EDITORS, handle)
             for method, path, handle in (
                 ("GET", "/v1/placements", self.placements),
                 ("GET", "/v1/placements/{name}", self.placement),

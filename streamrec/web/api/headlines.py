@@ -12,7 +12,7 @@ from streamrec.catalog.edits import Edit
 from streamrec.evaluation import headline_results
 from streamrec.events import Article, Headline
 from streamrec.web.api import bodies
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.editing import Editing
 from streamrec.web.api.refusal import Refusal
@@ -36,7 +36,7 @@ class Headlines:
 
     def table(self) -> list[Route]:
         return [
-            Route(method, path, Audience.EDITORS, handle)
+            Route(method, path, OpenTo.EDITORS, handle)
             for method, path, handle in (
                 ("GET", "/v1/headline-tests", self.tests),
                 ("GET", _PATH, self.test),

@@ -21,7 +21,7 @@ from streamrec.readers.reader import Reader
 from streamrec.settings import DAY, time_zone
 from streamrec.times import parse_duration
 from streamrec.web.api import bodies, stories
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.backend import Archive
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.refusal import Refusal
@@ -42,7 +42,7 @@ class Inquiries:
 
     def table(self) -> list[Route]:
         return [
-            Route(method, path, Audience.EDITORS, handle)
+            Route(method, path, OpenTo.EDITORS, handle)
             for method, path, handle in (
                 ("GET", "/v1/stories", self.stories),
                 ("GET", "/v1/stories/{article_id}", self.story),
@@ -105,10 +105,8 @@ class Inquiries:
         if sent.get("draft") is not None:
             if not name:
                 raise Refusal(400, "placement: is required beside a draft")
-            draft, snapshot = (
-                bodies.read_placement(sent["draft"], name, self._zone),
-                replica.snapshot,
-            )
+            draft = bodies.read_placement(sent["draft"], name, self._zone)
+            snapshot = replica.snapshot
 
             def drafted(now: float) -> tuple[Index, list[str]]:
                 checks = Checks(
@@ -124,11 +122,9 @@ class Inquiries:
         return reply({"slates": msgspec.Raw(slates), "logged": False, "warnings": warnings})
 
     async def experiment(self, call: Call) -> web.Response:
-        name, replica, metric = (
-            call.id_in_path("name"),
-            self._replica,
-            call.choice("metric", [*METRICS]),
-        )
+        name = call.id_in_path("name")
+        replica = self._replica
+        metric = call.choice("metric", [*METRICS])
 
         def result(_: float) -> Result:
             if not (experiment := replica.catalog.placements.experiment(name)):

@@ -21,7 +21,7 @@ from streamrec.events.decoding import json_schema
 from streamrec.events.fields import ID, MAX_ID, schema_of
 from streamrec.ranking.reasons import Reason
 from streamrec.web.api import editing, links
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.bodies import MAX_EVENTS, MAX_PIN_SECONDS
 from streamrec.web.api.cards import Card
 from streamrec.web.api.headlines import HeadlineChange
@@ -200,10 +200,10 @@ def _parameter(name: str, place: str) -> Schema:
     return {"name": name, "in": place, "required": place == "path", "schema": schema}
 
 
-def _operation(method: str, path: str, audience: Audience) -> Schema:
+def _operation(method: str, path: str, open_to: OpenTo) -> Schema:
     name, summary, answer, body, query = _OPERATIONS[f"{method} {path}"]
     head, described = {"operationId": name, "summary": summary}, {"description": summary}
-    if audience is Audience.ANYONE:
+    if open_to is OpenTo.ANYONE:
         responses: dict[int, Schema] = {200: described | {"content": {answer: {}}}}
         if path == links.PATH:
             responses = {302: described, 403: {"description": "It is not a whole, signed link."}}
@@ -211,7 +211,7 @@ def _operation(method: str, path: str, audience: Audience) -> Schema:
     responses = {202 if answer in _WITH_202 else 200: described | _json(answer)}
     responses |= {s: {"description": text} | _json("Error") for s, text in _REFUSALS.items()}
     return head | {
-        "security": [{"editorKey" if audience is Audience.EDITORS else "apiKey": []}],
+        "security": [{"editorKey" if open_to is OpenTo.EDITORS else "apiKey": []}],
         "parameters": [_parameter(each, "path") for each in re.findall(r"{(\w+)}", path)]
         + [_parameter(each, "query") for each in query.split()],
         **({"requestBody": {"required": True} | _json(body)} if body else {}),
@@ -244,11 +244,11 @@ def _schemas() -> dict[str, Schema]:
 
 
 @cache
-def document(routes: tuple[tuple[str, str, Audience], ...]) -> bytes:
-    """`routes` holds each one's method, path and audience."""
+def document(routes: tuple[tuple[str, str, OpenTo], ...]) -> bytes:
+    """`routes` holds each one's method and path, and whom it is open to."""
     paths: dict[str, Schema] = {}
-    for method, path, audience in routes:
-        paths.setdefault(path, {})[method.lower()] = _operation(method, path, audience)
+    for method, path, open_to in routes:
+        paths.setdefault(path, {})[method.lower()] = _operation(method, path, open_to)
     keys = {
         name: {"type": "http", "scheme": "bearer", "description": f"The service's {flag}."}
         for name, flag in (("apiKey", "--api-key"), ("editorKey", "--editor-key"))

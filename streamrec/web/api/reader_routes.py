@@ -14,7 +14,7 @@ from streamrec.ranking.intake import partition_of
 from streamrec.state.codec import pack
 from streamrec.state.messages import Arrival, Erase, Prefer
 from streamrec.web.api import bodies, keyless
-from streamrec.web.api.access import Audience, bearer
+from streamrec.web.api.access import OpenTo, bearer
 from streamrec.web.api.backend import Log, write_or_refuse
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.inquiries import Inquiries
@@ -41,10 +41,10 @@ class ReaderRoutes:
 
     def table(self) -> list[Route]:
         return [
-            Route("PUT", f"{_PATH}/preferences", Audience.READERS, self.set_preferences),
-            Route("POST", f"{_PATH}/preferences", Audience.READERS, self.change_preferences),
-            Route("GET", _PATH, Audience.READERS, self.copy),
-            Route("DELETE", _PATH, Audience.SITE, self.erase),
+            Route("PUT", f"{_PATH}/preferences", OpenTo.READERS, self.set_preferences),
+            Route("POST", f"{_PATH}/preferences", OpenTo.READERS, self.change_preferences),
+            Route("GET", _PATH, OpenTo.READERS, self.copy),
+            Route("DELETE", _PATH, OpenTo.SITE, self.erase),
         ]
 
     async def copy(self, call: Call) -> web.Response:

@@ -62,10 +62,8 @@ class Replica:
         self.settings, self._started_at = settings, started_at
         self.catalog, self.snapshot = Catalog(model.id, model.dim), Snapshot(model.id)
         self.indexer = Indexer(settings, model, self.catalog, self.snapshot)
-        self.overview, self.search = (
-            Overview(self.catalog, self.snapshot, control),
-            StorySearch(self.catalog),
-        )
+        self.overview = Overview(self.catalog, self.snapshot, control)
+        self.search = StorySearch(self.catalog)
         self.readers, self._lock = FollowedReaders(settings.reader_cap), threading.Lock()
         self._addresses, self._cards = Addresses(settings.reader_cap), Cards()
         self._answers: OrderedDict[tuple[str | None, str], Answer] = OrderedDict()

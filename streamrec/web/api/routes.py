@@ -14,7 +14,7 @@ from streamrec.events import Article, Click, Conversion, Event, Visit, public_fi
 from streamrec.events.decoding import SIZE_LIMITS, Notes
 from streamrec.settings import time_zone
 from streamrec.web.api import bodies, keyless, links, openapi
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.backend import Backend, write_or_refuse
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.crawlers import is_crawler
@@ -51,18 +51,18 @@ class Routes:
         self._zone = time_zone(replica.settings.timezone)
 
     def table(self) -> list[Route]:
-        pages, site = Audience.PAGES, Audience.SITE
+        pages, site = OpenTo.PAGES, OpenTo.SITE
         return [
             Route("POST", "/v1/slates", pages, self.slates),
             Route("POST", "/v1/articles", site, partial(self.events, "article-published")),
             Route("POST", "/v1/clicks", pages, partial(self.events, "click")),
             Route("POST", "/v1/impressions", pages, partial(self.events, "impression")),
             Route("POST", "/v1/conversions", site, partial(self.events, "conversion")),
-            Route("GET", links.PATH, Audience.ANYONE, self.follow_link),
+            Route("GET", links.PATH, OpenTo.ANYONE, self.follow_link),
             *self._for_readers,
             *self._for_editors,
-            Route("GET", "/openapi.json", Audience.ANYONE, self.description),
-            Route("GET", "/widget.js", Audience.ANYONE, self.widget),
+            Route("GET", "/openapi.json", OpenTo.ANYONE, self.description),
+            Route("GET", "/widget.js", OpenTo.ANYONE, self.widget),
         ]
 
     async def slates(self, call: Call) -> web.Response:
@@ -152,8 +152,8 @@ class Routes:
         )
 
     async def description(self, _: Call) -> web.Response:
-        audiences = tuple((route.method, route.path, route.audience) for route in self.table())
-        document = await asyncio.to_thread(openapi.document, audiences)
+        routes = tuple((route.method, route.path, route.open_to) for route in self.table())
+        document = await asyncio.to_thread(openapi.document, routes)
         return web.Response(body=document, content_type="application/json")
 
     async def widget(self, call: Call) -> web.Response:

@@ -10,7 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from streamrec.web.api.access import FOR_PAGES, Access, Audience
+from streamrec.web.api.access import FOR_PAGES, Access, OpenTo
 from streamrec.web.api.backend import Monitor
 from streamrec.web.api.calls import Call, Route, reply
 from streamrec.web.api.rates import RateLimit
@@ -78,7 +78,7 @@ class Gate:
             response = reply({"error": "service: failed; its log has the cause"}, 500)
         finally:
             self._in_flight -= 1
-        public = route and route.audience is Audience.ANYONE and response.status == 200
+        public = route and route.open_to is OpenTo.ANYONE and response.status == 200
         for name, value in (_PUBLIC if public else _PRIVATE).items():
             response.headers.setdefault(name, value)
         if origin in self._access.origins and not public:
@@ -90,15 +90,13 @@ class Gate:
         if self._in_flight > MAX_IN_FLIGHT:
             raise Refusal(503, "service: is overloaded")
         try:
-            trusted = self._access.is_trusted(route.audience, request.headers)
+            trusted = self._access.is_trusted(route.open_to, request.headers)
         except Refusal:
             self._limited(request)  # so that keys cannot be guessed quickly
             raise
         if not trusted:
             return self._limited(request)
-        editor = (
-            self._access.editor(request.headers) if route.audience is Audience.EDITORS else None
-        )
+        editor = self._access.editor(request.headers) if route.open_to is OpenTo.EDITORS else None
         return Call(request, True, lambda calls: None, editor=editor)
 
     def _limited(self, request: web.Request) -> Call:
@@ -118,7 +116,7 @@ class Gate:
         if not methods:
             raise Refusal(404, "path: there is no such route; /openapi.json lists them")
         if method == "OPTIONS" and origin is not None:
-            for_pages = any(route.audience in FOR_PAGES for route in methods.values())
+            for_pages = any(route.open_to in FOR_PAGES for route in methods.values())
             if not for_pages or origin not in self._access.origins:
                 raise Refusal(403, "Origin: is not an --allow-origin of this route")
             return web.Response(status=204, headers=_PREFLIGHT)

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from aiohttp import web
 
-from streamrec.web.api.access import Audience
+from streamrec.web.api.access import OpenTo
 from streamrec.web.api.calls import Call, Route
 
 # For our own pages, which load nothing from elsewhere and never turn text into markup.
@@ -39,7 +39,7 @@ def routes() -> list[Route]:
     handlers = {"/console": _redirect} | {
         f"/console/{name}": partial(_file, *file) for name, file in page_files().items()
     }
-    return [Route("GET", path, Audience.ANYONE, handle) for path, handle in handlers.items()]
+    return [Route("GET", path, OpenTo.ANYONE, handle) for path, handle in handlers.items()]
 
 
 async def _redirect(_: Call) -> web.Response:
