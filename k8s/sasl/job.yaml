@@ -1,4 +1,4 @@
-# The same as pod.yaml, for the backup's pods.
+# The same as pod.yaml, for the CronJobs' pods.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

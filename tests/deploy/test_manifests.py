@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -96,6 +97,23 @@ def test_composes_prometheus_loads_the_alerts_and_looks_up_every_role(services):
 def test_kubernetes_objects_fit_the_strict_schemas(objects, version):
     assert workloads(objects).keys() == set(ROLES)
     assert {validate(each, version, strict=True) for each in objects} == {version}
+
+
+def test_the_retraining_job_can_be_switched_on_and_logs_in_as_the_backup_does(tmp_path):
+    listing = shutil.copytree(ROOT / "k8s", tmp_path / "k8s") / "kustomization.yaml"
+    listing.write_text(listing.read_text().replace("# - retrain.yaml", "- retrain.yaml"))
+    jobs = of_kind(manifests.kustomize(listing.parent), "CronJob")
+    assert validate(jobs["retrain"], "1.37", strict=True) == "1.37"
+    backup, retrain = (
+        jobs[name]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+        for name in ("backup", "retrain")
+    )
+    [theirs], [ours] = backup["containers"], retrain["containers"]
+    assert retrain["securityContext"] == backup["securityContext"]
+    assert all(ours[name] == theirs[name] for name in ("image", "envFrom", "securityContext"))
+    assert "/etc/streamrec/kafka" in [mount["mountPath"] for mount in ours["volumeMounts"]]
+    _, command, *flags = ours["command"]
+    assert build_command().commands[command].make_context(command, flags).params["out"]
 
 
 @pytest.mark.parametrize("mistake", [{"readynessProbe": {}}, {"args": "run"}])
