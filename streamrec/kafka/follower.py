@@ -199,9 +199,14 @@ def load(
     starts: Mapping[Source, int] | None = None,
 ) -> None:
     """Read these partitions once, to their end."""
-    if sinks:
-        with closing(Follower(connection, sinks, starts)) as follower:
-            follower.catch_up(stop, progress)
+    if not sinks:
+        return
+    if not starts:  # a new consumer would wait 0.5 s before it looked the first offsets up itself
+        sources = {(connection.topic(name), number): (name, number) for name, number in sinks}
+        spans = ranges(connection, sources, stop)
+        starts = {sources[place]: first for place, (first, _) in spans.items()}
+    with closing(Follower(connection, sinks, starts)) as follower:
+        follower.catch_up(stop, progress)
 
 
 def read_to_end(consumer: Consumer, starts: list[TopicPartition]) -> Iterator[Message]:
