@@ -191,10 +191,10 @@ def test_every_field_of_an_article_and_a_visit_is_sent(kafka, prefix):
 
 
 def test_a_consumer_that_has_gone_silent_is_replaced_and_no_slate_is_lost(client, monkeypatch):
-    monkeypatch.setattr("streamrec.client.replies._TRUSTED_FOR", 1)
     client.recommend("before")
     consumer = client._kafka._listener._consumer
     consumer.pause(consumer.assignment())
+    monkeypatch.setattr("streamrec.client.replies._TRUSTED_FOR", 1)
     assert client.recommend("after", timeout=30).user_id == "after"
     assert not client.recommendations()
 
