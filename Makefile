@@ -8,7 +8,7 @@ BIN := .venv/bin
 DEV := .venv/.installed-dev
 BENCH := .venv/.installed-bench
 INSTALL := $(BIN)/python scripts/dependencies.py install --torch-index='$(TORCH_INDEX)'
-# Each file goes to one worker, in the order that tests/conftest.py gives them.
+# Each file goes to one worker, as tests/support/scheduling.py chooses.
 # A second thread for BLAS would only spin, on a core that another worker needs.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
