@@ -17,7 +17,7 @@ WORKDIR /src
 RUN python -m venv /opt/streamrec/venv
 # The default build of torch brings gigabytes of CUDA. Its dependencies come with the others.
 COPY constraints.txt ./
-RUN pip install --no-deps --index-url "$TORCH_INDEX" -c constraints.txt torch
+RUN pip install --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} -c constraints.txt torch
 # The dependencies come before the code, so that a change to the code keeps their layer.
 COPY pyproject.toml ./
 RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; print(*p['dependencies'], *p['optional-dependencies']['msk'], sep='\n')" > requirements.txt \
