@@ -86,6 +86,12 @@ class Process:
             if sample.name == f"streamrec_{name}" and labels.items() <= sample.labels.items()
         )
 
+    def log_with_stacks(self):
+        """The log's end, once the process has added where each of its threads is."""
+        self.popen.send_signal(signal.SIGQUIT)
+        time.sleep(1)
+        return self.log[-9000:]
+
     def pause(self):
         self.popen.send_signal(signal.SIGSTOP)
 
@@ -178,9 +184,7 @@ class Fleet:
         try:
             return process.popen.wait(PATIENCE / 4)
         except subprocess.TimeoutExpired:
-            process.popen.send_signal(signal.SIGQUIT)
-            time.sleep(1)
-            raise Broken(f"{process.role} did not stop:\n{process.log[-9000:]}") from None
+            raise Broken(f"{process.role} did not stop:\n{process.log_with_stacks()}") from None
 
     def check(self):
         """Raises if a process has ended by itself: none ever should."""

@@ -82,13 +82,21 @@ class Injector:
         meter, everything = meters.get(target, load.answers), target in ("all", "broker")
         yield
         for process in self.fleet.running(None if everything else target):
-            self._wait(partial(self._has_resumed, process), f"{process.log_file} to be ready")
+            self._wait_for_resumption(process)
         end, has_api = time.monotonic(), bool(self.fleet.running("api"))
         others = [load.heads, load.vectors, *[self.callers.logs] * has_api] if everything else []
         for each in (meter, *others):
             self._wait(lambda one=each: one.through > end, f"recovery from: {name}, {target}")
         self.faults.append(Fault(name, target, start, end, meter.longest_wait(start, end)))
         self.say(f"{name}, {target}: the longest wait was {self.faults[-1].wait:.1f} s")
+
+    def _wait_for_resumption(self, process):
+        try:
+            self._wait(partial(self._has_resumed, process), f"{process.log_file} to be ready")
+        except Broken as error:
+            if not self._abandoned.is_set():
+                error.add_note(process.log_with_stacks())
+            raise
 
     def _has_resumed(self, process):
         """Or another lane has ended it."""
