@@ -82,7 +82,7 @@ def _serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
     from streamrec.local.broker import LocalKafka
-    from streamrec.service import probes
+    from streamrec.service import probes, watchdog
     from streamrec.service.runner import Service
 
     kafka = None
@@ -91,7 +91,7 @@ def _serve(
         settings = replace(settings.unsecured(), bootstrap_servers=kafka.bootstrap_servers)
     gc.set_threshold(*GC_THRESHOLDS)
     service = Service(settings, _roles(role, settings))
-    with ExitStack() as stack:
+    with watchdog.exit_if_frozen(), ExitStack() as stack:
         if metrics[1]:
             stack.enter_context(probes.serve(service, *metrics))
         if kafka:

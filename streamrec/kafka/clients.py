@@ -53,6 +53,27 @@ class _TransactionalProducer(Producer):
             raise
 
 
+class _Member(Consumer):
+    patience: float
+
+    def close(self) -> None:
+        """Leave the group first.
+
+        librdkafka's `close` runs any rebalance callback that is due. Its requests can be dropped as
+        the group ends, and it then waits for ever with the GIL held, which freezes the process.
+        """
+        deadline = time.monotonic() + self.patience
+        try:
+            with suppress(KafkaException):
+                self.unsubscribe()
+                while time.monotonic() < deadline:
+                    self.consume(10_000, 0.005)
+                    if not self.memberid() and not self.assignment():
+                        break
+        finally:
+            super().close()
+
+
 def _make(
     kind: Any, connection: Connection, tuning: dict[str, Any], required: dict[str, Any]
 ) -> Any:
@@ -199,7 +220,10 @@ def producer(
 
 
 def consumer(
-    connection: Connection, group: str, required: dict[str, Any] | None = None
+    connection: Connection,
+    group: str,
+    required: dict[str, Any] | None = None,
+    kind: type[Consumer] = Consumer,
 ) -> Consumer:
     """Reads committed records from the earliest, and commits nothing by itself."""
     tuning = {
@@ -216,12 +240,13 @@ def consumer(
         "enable.partition.eof": True,
         **(required or {}),
     }
-    return _make(Consumer, connection, tuning, required)
+    return _make(kind, connection, tuning, required)
 
 
-def group_member(session_timeout: float) -> dict[str, Any]:
-    """Settings for a consumer that shares partitions, and keeps its own through a rebalance."""
-    return {
+def member(connection: Connection, group: str, session_timeout: float, reset: str) -> Consumer:
+    """A consumer that shares partitions, and keeps its own through a rebalance."""
+    required = {
+        "auto.offset.reset": reset,
         "group.protocol": "classic",
         "partition.assignment.strategy": "cooperative-sticky",
         "session.timeout.ms": int(session_timeout * 1000),
@@ -230,6 +255,9 @@ def group_member(session_timeout: float) -> dict[str, Any]:
         # members that have gone, past their session, and only this drops them.
         "max.poll.interval.ms": int(max(TRUSTED_FOR, session_timeout) * 1000),
     }
+    client: Any = consumer(connection, group, required, _Member)
+    client.patience = session_timeout  # by then the group has dropped it anyway
+    return client
 
 
 def send(connection: Connection, topic: str, partition: int, records: Iterable[Any]) -> None:

@@ -99,9 +99,8 @@ class EncoderWorker(Worker):
         settings, catalog = self.settings, Catalog(self.model.id)
         self._errors: list[KafkaError] = []
         producer = self.producer({"on_delivery": lambda error, _: self._errors.append(error)})
-        member = clients.group_member(settings.session_timeout)
         # The group only elects the active encoder. Its consumer stays at the end of the topic.
-        member["auto.offset.reset"] = "latest"
+        group = f"encoder-{self.model.id}"
         samples = StoredSamples(self.model.id)
 
         def apply(key: bytes, value: bytes | None) -> None:
@@ -110,7 +109,9 @@ class EncoderWorker(Worker):
 
         with (
             closing(follower.Follower(settings, {("catalog", 0): apply})) as reader,
-            closing(clients.consumer(settings, f"encoder-{self.model.id}", member)) as election,
+            closing(
+                clients.member(settings, group, settings.session_timeout, "latest")
+            ) as election,
         ):
             reader.catch_up(self.stop, RestoreProgress(self.name, self.beat))
             self.titles.check(*samples.current(catalog))

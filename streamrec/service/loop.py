@@ -121,9 +121,8 @@ class TransactionalWorker(Worker):
         self._idle.set()
         self._producer = self.new_producer()
         self.before_joining()
-        member = clients.group_member(settings.session_timeout)
-        member["auto.offset.reset"] = "error"
-        with closing(clients.consumer(settings, self.name, member)) as self.consumer:
+        self.consumer = clients.member(settings, self.name, settings.session_timeout, "error")
+        with closing(self.consumer):
             try:
                 self.consumer.subscribe(
                     self.subscription,

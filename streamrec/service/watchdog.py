@@ -1,11 +1,12 @@
 """Notices a worker that makes no progress while Kafka answers, so that its process is restarted."""
 
+import faulthandler
 import logging
 import math
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from confluent_kafka import KafkaException
 
@@ -22,6 +23,29 @@ STUCK_AFTER = 60.0  # longer than any rebalance, transaction and retry together
 EXIT_AFTER = 300.0  # for where nothing reads the probe
 EVERY = 5.0
 _PAUSE = 10.0  # a look that is this late shows that the process itself stood still
+
+
+@contextmanager
+def exit_if_frozen(after: float = EXIT_AFTER) -> Iterator[None]:
+    """Print each thread's stack and exit, if no Python has run for `after` seconds.
+
+    A native call that hangs with the GIL held stops the `Watchdog` too. This timer needs no GIL.
+    """
+    done = threading.Event()
+
+    def put_off() -> None:
+        while not done.is_set():
+            faulthandler.dump_traceback_later(after, exit=True, file=2)
+            done.wait(after / 20)
+        faulthandler.cancel_dump_traceback_later()
+
+    thread = threading.Thread(target=put_off, name="freeze-timer", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 class Watchdog:

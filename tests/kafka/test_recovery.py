@@ -1,5 +1,7 @@
 """Taking over from another worker, and noticing one that is stuck."""
 
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -136,3 +138,40 @@ def test_a_process_that_was_itself_paused_is_not_stuck(site, logs, monkeypatch):
 
     dog.run(Stop())
     assert verdicts == [[]] * 15 + [["articles"]]
+
+
+def test_a_member_takes_a_waiting_assignment_and_leaves_before_it_closes(site, logs):
+    """In librdkafka's own `close`, an assignment is void, and a callback can freeze the process."""
+    settings, held = Settings(site.servers, site.prefix), []
+    member, admin = clients.member(settings, "ranker", 6, "error"), clients.admin(settings)
+
+    def on_assign(consumer, partitions):
+        consumer.incremental_assign(partitions)
+        held.append(len(consumer.assignment()))
+
+    def assigned():
+        group = site.prefix + "ranker"
+        found = admin.describe_consumer_groups([group])[group].result()
+        return any(each.assignment and each.assignment.topic_partitions for each in found.members)
+
+    member.subscribe([settings.topic("reader-events")], on_assign=on_assign)
+    eventually(lambda: site.prefix + "ranker" in clients.busy_groups(admin) and assigned())
+    member.close()
+    assert held == [settings.partitions]
+    assert site.prefix + "ranker" not in clients.busy_groups(admin)
+
+
+def test_a_process_exits_once_a_native_call_has_frozen_it():
+    program = """if True:
+        import ctypes
+        from streamrec.service.watchdog import exit_if_frozen
+        def call_with_the_gil():
+            ctypes.PyDLL(None).sleep(60)
+        with exit_if_frozen(2):
+            ctypes.CDLL(None).sleep(3)
+            print("a long call without the GIL is no freeze", flush=True)
+            call_with_the_gil()
+    """
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == 1 and "no freeze" in ended.stdout
+    assert "in call_with_the_gil" in ended.stderr
