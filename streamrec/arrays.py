@@ -125,16 +125,14 @@ def from_half(bits: int) -> np.float32:
 
 
 @kernel
-def matmul(left: Array, right: Array) -> Array:
-    """For small matrices in kernels, where numba's own needs SciPy. It is quickest at 32 wide."""
-    product = np.zeros((len(left), right.shape[1]), left.dtype)
-    for start in range(0, len(left), 16):
-        for i in range(len(right)):
-            for n in range(np.uint64(start), np.uint64(min(start + 16, len(left)))):
-                factor = left[n, i]
-                for j in range(right.shape[1]):
-                    product[n, j] += factor * right[i, j]
-    return product
+def rows_of(matrix: Array, rows: Array) -> Array:
+    """`matrix[rows]`, which numba itself copies an entry at a time."""
+    taken = np.empty((len(rows), matrix.shape[1]), matrix.dtype)
+    for n in range(len(rows)):
+        row = np.uint64(rows[n])
+        for i in range(matrix.shape[1]):
+            taken[n, i] = matrix[row, i]
+    return taken
 
 
 def grown(array: Array, rows: int) -> Array:

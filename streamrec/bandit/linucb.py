@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrec.arrays import Array, distinct, dot, long_kernel, matmul
+from streamrec.arrays import Array, distinct, dot, long_kernel
+from streamrec.simd import matmul
 from streamrec.tables import Table
 
 # The running total of the articles' terms is summed afresh this often, so rounding cannot build up.
@@ -95,12 +96,10 @@ class Posterior(NamedTuple):
     @classmethod
     def of(cls, solved: Array, beta: Array, root: Array) -> "Posterior":
         """It takes over `solved`, from `solve_articles`, and has its precision."""
-        beta, root = beta.astype(solved.dtype), root.astype(solved.dtype)
+        beta, root = beta.astype(solved.dtype), root.astype(solved.dtype, order="C")
         own, rows = solved.shape[1], solved.reshape(-1, solved.shape[2])
         rows[:, -1] -= rows[:, own : own + len(beta)] @ beta  # θ = A⁻¹b - A⁻¹B β
-        padded = np.zeros((len(root), len(root) + -len(root) % 32), root.dtype)  # for `matmul`
-        padded[:, : len(root)] = root
-        return cls(beta, padded, solved)
+        return cls(beta, root, solved)
 
 
 @long_kernel

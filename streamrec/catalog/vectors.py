@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.arrays import Array
-from streamrec.simd import LANES
 
 
 class Vectors(NamedTuple):
     """Row 0 is zero, for an article that has no vector."""
 
     exact: Array  # float32
-    codes: Array  # int8, so that a whole pool's stay in the cache; padded with zeros to LANES
+    codes: Array  # int8, so that a whole pool's stay in the cache; padded to an even length
     scales: Array  # a vector is about its codes times its scale
     lengths: Array  # never zero
 
@@ -20,7 +19,7 @@ class Vectors(NamedTuple):
 class VectorStore:
     def __init__(self, dim: int) -> None:
         self.dim, self._used = dim, 1
-        exact, codes = np.zeros((1, dim), np.float32), np.zeros((1, dim + -dim % LANES), np.int8)
+        exact, codes = np.zeros((1, dim), np.float32), np.zeros((1, dim + dim % 2), np.int8)
         self.rows = Vectors(exact, codes, *np.ones((2, 1), np.float32))
 
     def add(self, stored: bytes, in_use: Array) -> int:

@@ -7,13 +7,14 @@ out among the features. Each step that is not linear passes on its secant's slop
 
 import numpy as np
 
-from streamrec.arrays import Array, kernel, matmul
+from streamrec.arrays import Array, kernel
 from streamrec.bandit.features import NAMES
 from streamrec.bandit.network import HIDDEN, positive
 from streamrec.ranking.index import Scorer
 from streamrec.ranking.request import BY_AGE, BY_BANDIT, BY_CLICKS, BY_PAGE, BY_READS, Rules
 from streamrec.ranking.scoring import FRESHNESS, Scores
 from streamrec.ranking.selection import Filled
+from streamrec.simd import matmul
 from streamrec.state.labels import EXPLORED, PINNED, SLOT_CAUSES
 
 _CODES = {cause: code for code, cause in enumerate(SLOT_CAUSES)}

@@ -19,7 +19,7 @@ from streamrec.hashes import Hashed, Postings
 from streamrec.nrms.model import Model
 from streamrec.ranking.goals import NO_RATES, ConversionRates, GoalModels
 from streamrec.ranking.headlines import HeadlineTests
-from streamrec.ranking.listing import Listing
+from streamrec.ranking.listing import Codes, Listing
 from streamrec.ranking.request import BY_READS, Plans, Rules, Want
 from streamrec.settings import DAY, USUAL_LIFE, Settings
 from streamrec.tables import Frozen
@@ -33,7 +33,8 @@ class Lookups(NamedTuple):
     archive: Array  # `Archive.facts`
     vectors: Vectors
     directions: Array  # of x
-    articles: Array  # these four are the listing's
+    articles: Array  # these five are the listing's
+    codes: Codes
     columns: Hashed
     sections: Hashed
     stories: Postings
@@ -91,7 +92,7 @@ class Index:
             listing.archive.facts,
             listing.vectors,
             features.directions(model.dim),
-            *(listing.articles, hashed, listing.sections, listing.stories),
+            *(listing.articles, listing.codes, hashed, listing.sections, listing.stories),
             *(counts.tables[reads.NEXT].frozen(), counts.tables[reads.TOGETHER].frozen()),
             articles.read_share(reads.LAST_3H),
             *counts.context_lifts(hashed),

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.arrays import Array, dot, inlined, kernel
+from streamrec.arrays import Array, dot, inlined, kernel, rows_of
 from streamrec.bandit.inputs import SECTION_SHARE, SIMILARITY
+from streamrec.simd import matmul
 
 SIDE_INTERESTS = 3
 RETRIEVED = 4  # articles for each of them
@@ -18,7 +19,8 @@ SAME_SECTION = np.float32(0.3)  # beside a cosine
 
 _MAIN_SECTIONS = np.float32(1.5) * SAME_SECTION  # times a section's share of the history
 _LATEST, _LATEST_HALF_LIFE = 4.0, 2.0  # the last read counts for 4 more; halved every 2 reads
-_OWN_COSINE = 0.7  # a read's with itself. At 1, a lone read would beat one that stands for several
+# A read's cosine with itself. At 1, a lone read would beat one that stands for several.
+_OWN_COSINE = np.float32(0.7)
 _LEAST_SHARE = 0.07  # an interest below this has no claim to one of ten slots
 _FAIR_MATCH = np.float32(0.3)  # an interest pulls less if its best match is below this
 
@@ -40,25 +42,31 @@ class Mix(NamedTuple):
 
 
 @kernel
+def unit_columns(vectors: Array, lengths: Array, reads: Array) -> Array:
+    """Each read's vector at unit length, as a column."""
+    columns = np.empty((vectors.shape[1], len(reads)), np.float32)
+    for n in range(len(reads)):
+        row = reads[n].vector
+        scale = np.float32(1) / lengths[row]
+        for i in range(len(columns)):
+            columns[i, n] = vectors[row, i] * scale
+    return columns
+
+
+@kernel
 def find_interests(u: Array, vectors: Array, lengths: Array, reads: Array) -> Array:
     """Rows of a place in `reads` and its share in 255ths. `reads` are facts, oldest first."""
     n, length = len(reads), max(np.sqrt(dot(u, 0, u, 0)), 1e-6)
-    alike, served = np.empty((n, n), np.float32), np.empty(n, np.float32)
-    weights, owners = np.empty(n, np.float32), np.full(n, -1)
+    rows, sections = reads["vector"], reads["section"].copy()
+    alike = matmul(rows_of(vectors, rows), unit_columns(vectors, lengths, reads))
+    served, weights, owners = np.empty(n, np.float32), np.empty(n, np.float32), np.full(n, -1)
     for i in range(n):
-        row, section, same = reads[i].vector, reads[i].section, 0
+        scale, same = np.float32(1) / lengths[rows[i]], 0
         for j in range(n):
-            same += section != 0 and section == reads[j].section
-        for j in range(i + 1):
-            other = reads[j].vector
-            cosine = min(
-                dot(vectors, row, vectors, other) / lengths[row] / lengths[other], _OWN_COSINE
-            )
-            alike[i, j] = cosine + SAME_SECTION * (section != 0 and section == reads[j].section)
-            alike[j, i] = alike[i, j]
-        served[i] = dot(vectors, row, u, 0) / lengths[row] / length + _MAIN_SECTIONS * same / (
-            n + 5
-        )
+            shared = (sections[i] != 0) & (sections[i] == sections[j])
+            alike[i, j] = min(alike[i, j] * scale, _OWN_COSINE) + SAME_SECTION * np.float32(shared)
+            same += shared
+        served[i] = dot(vectors, rows[i], u, 0) * scale / length + _MAIN_SECTIONS * same / (n + 5)
         weights[i] = 1 + _LATEST * np.exp2((i + 1 - n) / _LATEST_HALF_LIFE)
     votes = np.sqrt(weights)
     for _ in range(SIDE_INTERESTS if n else 0):

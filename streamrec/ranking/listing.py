@@ -14,6 +14,7 @@ from streamrec.catalog.facets import Facet
 from streamrec.catalog.vectors import Vectors
 from streamrec.hashes import Hashed, Postings, find_all, hash_ids, hash_table, positions_of
 from streamrec.settings import DAY, USUAL_LIFE, Settings
+from streamrec.simd import in_blocks
 
 OLDEST_FILLER = 30 * DAY
 _MOST_FILLERS = 1000
@@ -21,13 +22,21 @@ _BEING_READ = 0.5  # as one read has faded after three hours
 _FULL_POOL_HOLDS = 10.0  # seconds, after which it takes in what is being read
 COLUMN = np.dtype(
     [
-        *(("vector", np.uint32), ("scale", np.float32), ("length", np.float32)),
+        *(("vector", np.uint32), ("length", np.float32)),
         ("section", np.uint32),  # its place in `Listing.sections`; 0 for none
         *(("story", np.uint64), ("repeatable", np.bool_)),
         *EDITION,
     ],
     align=True,
 )
+
+
+class Codes(NamedTuple):
+    """What a reader is compared with in every column, laid out for SIMD."""
+
+    blocks: Array  # the 8-bit vectors
+    scales: Array
+    sections: Array
 
 
 class Archive(NamedTuple):
@@ -74,9 +83,12 @@ class Listing:
         self.articles = articles = np.zeros(len(rows), COLUMN)
         for name in ("vector", "story", "repeatable", "summary", "hour"):
             articles[name] = facts[name]
-        articles["scale"] = vectors.scales[facts["vector"]]
         articles["length"] = vectors.lengths[facts["vector"]]
         articles["section"] = np.searchsorted(self.sections.hashes, facts["section"])
+        own = articles["vector"]
+        self.codes = Codes(
+            in_blocks(vectors.codes, own), vectors.scales[own], articles["section"].copy()
+        )
 
         # Each column is posted under its own headline's key, and under those of its copies.
         columns, (copied, keys) = np.arange(len(rows)), catalog.duplicates.copies(facts["story"])

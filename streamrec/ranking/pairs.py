@@ -23,7 +23,13 @@ from streamrec.bandit.reads import list_lifts
 from streamrec.catalog.duplicates import same_edition
 from streamrec.hashes import ALL_BITS, TOP_BITS, find, hash_joined, posted
 from streamrec.ranking.index import Index, Lookups
-from streamrec.ranking.interests import SAME_SECTION, SIDE_INTERESTS, Interests, find_interests
+from streamrec.ranking.interests import (
+    SAME_SECTION,
+    SIDE_INTERESTS,
+    Interests,
+    find_interests,
+    unit_columns,
+)
 from streamrec.readers.reader import EARLIER, SESSION_GAP, SHOWN_FOR, Reader
 from streamrec.readers.showings import age_of, times_shown
 from streamrec.simd import QUERIES, products
@@ -42,7 +48,7 @@ class Profile(NamedTuple):
     x: Array
     values: Array  # as in `Pairs`, like `on_article`
     read: Array  # for each column: true if they have read the article or a copy, or muted it
-    history: Array  # the vectors of their newest reads, at unit length
+    history: Array  # the `unit_columns` of their newest reads
     interests: Interests
     on_article: float
 
@@ -50,7 +56,7 @@ class Profile(NamedTuple):
 def compare(
     index: Index, reader: Reader, on_article: bool, wanted: Array, mixed: bool, now: float
 ) -> Profile:
-    """For as many columns as `wanted` has. Similarities are only found where it is not zero.
+    """For as many columns as `wanted` has. Similarities may be left out where it is zero.
 
     Unless their slates are to be `mixed`, the reader has one interest.
     """
@@ -128,12 +134,7 @@ def _compare(
         list_lifts(together, hashes[-1:], columns, shares, values[READ_WITH_PAGE])
     _showings(np.frombuffer(shown, np.uint64), second, columns, values)
     _context(hash_joined(context), lookups.contexts, lookups.context_lifts, values)
-    history = np.empty((len(recent), len(halves)), np.float32)
-    for n in range(len(recent)):
-        row = recent[n].vector
-        scale = np.float32(1) / lengths[row]
-        for i in range(len(halves)):
-            history[n, i] = exact[row, i] * scale
+    history = unit_columns(exact, lengths, recent)
     side = np.frombuffer(interests, np.uint8)  # as `find_interests` gave them
     affinities = _similarities(lookups, vectors, history, recent, side[::2], wanted, values)
     return vectors, x, values, read, history, (side[1::2] / np.float32(255), affinities)
@@ -154,26 +155,25 @@ def _similarities(
     `side` has the places of the reads that stand for side interests. All are from 8-bit vectors,
     and so good to about 0.002.
     """
-    articles, codes, any_query = lookups.articles, lookups.vectors.codes, False
-    queries, sections = np.zeros((QUERIES, codes.shape[1]), np.int16), np.full(SIDE_INTERESTS, -1)
-    for k in range(SIDE + len(side)):
-        query = own[k] if k < SIDE else history[side[k - SIDE]]
-        for i in range(len(query)):
-            queries[k, i] = np.rint(query[i] * _CODE_SCALE)
-            any_query |= queries[k, i] != 0
+    (blocks, scales, in_section), size = lookups.codes, len(wanted)
+    queries = np.zeros((QUERIES, 2 * blocks.shape[1]), np.int16)
+    for i in range(own.shape[1]):
+        for k in range(SIDE + len(side)):
+            entry = own[k, i] if k < SIDE else history[i, side[k - SIDE]]
+            queries[k, i] = np.rint(entry * _CODE_SCALE)
+    affinities = np.empty((len(side), size), np.float32)
+    if not len(side) and not queries.any():
+        return affinities
+    found = products(queries, blocks, wanted)
+    for k, row in ((USER, SIMILARITY), (PAGE, PAGE_SIMILARITY)):
+        for a in range(size):
+            values[row, a] = np.float32(found[k, a]) * (scales[a] / _CODE_SCALE)
     for k in range(len(side)):
-        sections[k] = find(lookups.sections.table, recent[side[k]].section, ALL_BITS) or -1
-    affinities = np.zeros((SIDE_INTERESTS, len(wanted)), np.float32)
-    for a in range(len(wanted) if any_query else 0):
-        if wanted[a]:
-            found = products(codes, articles[a].vector, queries)
-            scale, section = articles[a].scale / _CODE_SCALE, articles[a].section
-            values[SIMILARITY, a] = np.float32(found[USER]) * scale
-            values[PAGE_SIMILARITY, a] = np.float32(found[PAGE]) * scale
-            for k in range(SIDE_INTERESTS):
-                bonus = SAME_SECTION * np.float32(section == sections[k])
-                affinities[k, a] = np.float32(found[SIDE + k]) * scale + bonus
-    return affinities[: len(side)]
+        section = np.uint32(find(lookups.sections.table, recent[side[k]].section, ALL_BITS) or -1)
+        for a in range(size):
+            bonus = SAME_SECTION * np.float32(in_section[a] == section)
+            affinities[k, a] = np.float32(found[SIDE + k, a]) * (scales[a] / _CODE_SCALE) + bonus
+    return affinities
 
 
 @kernel
@@ -181,6 +181,7 @@ def _own_reads(lookups: Lookups, rows: Array, values: Array, read: Array) -> Non
     """What they have read, and in which sections."""
     archive, articles, stories = lookups.archive, lookups.articles, lookups.stories
     sections, hashes = lookups.sections.table, lookups.columns.hashes
+    in_section = lookups.codes.sections
     shares, total = np.zeros(len(lookups.sections.hashes), np.float32), 0
     for row in rows:
         if row >= 0:
@@ -195,7 +196,7 @@ def _own_reads(lookups: Lookups, rows: Array, values: Array, read: Array) -> Non
     for section in range(len(shares)):
         shares[section] = np.sqrt(shares[section] / np.float32(total + 5)) if section else 0
     for a in range(len(read) if total else 0):
-        values[SECTION_SHARE, a] = shares[articles[a].section]
+        values[SECTION_SHARE, a] = shares[in_section[a]]
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from streamrec.arrays import Array, dot, inlined, kernel, matmul, tuple_dot
+from streamrec.arrays import Array, dot, inlined, kernel, rows_of, tuple_dot
 from streamrec.bandit.features import (
     AMONG_AT,
     COMPARED,
@@ -23,6 +23,7 @@ from streamrec.bandit.network import LIMIT, output, positive
 from streamrec.ranking.index import DEVIATION, MEAN, NETWORK, THETA, Scorer
 from streamrec.ranking.pairs import PAGE, USER, Profile
 from streamrec.ranking.request import BY_BANDIT, BY_PAGE, Rules
+from streamrec.simd import matmul
 
 FRESHNESS = 0.01  # the most that being new adds to a related article's score
 
@@ -74,12 +75,12 @@ def _features(
     pairs, own = Pairs(profile.values, scorer.pair_inputs, profile.on_article), profile.vectors
     articles, vectors, blank = scorer.articles, scorer.vectors, scorer.features
     z = np.empty((len(columns), PAIR_AT + PAIR_WIDTH), np.float32)
-    related = np.empty(len(columns), np.float32)
+    related, closest = np.empty(len(columns), np.float32), _closest_reads(scorer, profile, columns)
     for n in range(len(columns)):
         a = np.uint64(columns[n])
         row = articles[a].vector
         user, page = dot(vectors, row, own, USER), dot(vectors, row, own, PAGE)
-        pair = pair_at(pairs, a, user, page, _closest_read(vectors, row, profile.history))
+        pair = pair_at(pairs, a, user, page, closest[n])
         values, related[n] = pair_features(pair), _related(pair)
         for i in range(PAIR_AT):
             z[n, i] = blank[a, i]
@@ -90,13 +91,19 @@ def _features(
     return z, related
 
 
-@inlined
-def _closest_read(vectors: Array, row: int, history: Array) -> np.float32:
-    """The candidate attends to the history."""
-    closest = np.float32(0)
-    for read in range(len(history)):
-        closest = max(closest, dot(vectors, row, history, read))
-    return closest
+@kernel
+def _closest_reads(scorer: Scorer, profile: Profile, columns: Array) -> Array:
+    """Each candidate attends to the history."""
+    candidates = rows_of(scorer.vectors, scorer.articles["vector"][columns])
+    # Floats that are not negative are in the order of their bits, whose maximum SIMD can find.
+    cosines = matmul(candidates, profile.history).view(np.int32)
+    closest = np.empty(len(columns), np.int32)
+    for n in range(len(columns)):
+        best = np.int32(0)
+        for read in range(cosines.shape[1]):
+            best = max(best, cosines[n, read])
+        closest[n] = best
+    return closest.view(np.float32)
 
 
 @inlined
@@ -141,12 +148,10 @@ def _usual_closest_read(scorer: Scorer, profile: Profile, size: int) -> np.float
     The guess is too low for articles unlike the reader's mean. That does no harm until the site's
     clicks teach that closeness lowers a score. Then those articles would fill the shortlist.
     """
-    total = np.float32(0)
-    if size and scorer.slopes[0, _CLOSEST] / _GOOD_LIFT + scorer.slopes[1, _CLOSEST] < 0:
-        for n in range(_SAMPLE):
-            row = scorer.articles[n * (size - 1) // (_SAMPLE - 1)].vector
-            total += _closest_read(scorer.vectors, row, profile.history)
-    return total / np.float32(_SAMPLE)
+    if not size or scorer.slopes[0, _CLOSEST] / _GOOD_LIFT + scorer.slopes[1, _CLOSEST] >= 0:
+        return np.float32(0)
+    sample = np.arange(_SAMPLE) * (size - 1) // (_SAMPLE - 1)
+    return np.float32(_closest_reads(scorer, profile, sample).mean())
 
 
 @inlined
