@@ -43,14 +43,19 @@ class _TransactionalProducer(Producer):
     transactional_id: str
 
     def init_transactions(self, timeout: float = -1) -> None:
-        with suppress(KafkaException):  # with no connection yet, the call would sleep for 0.5 s
-            self.list_topics(timeout=min(timeout, 1))
+        _connect(self)
         try:
             super().init_transactions(timeout)
         except KafkaException as error:  # it does not say which id
             if error.args[0].code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
                 raise acls.denied("Write", "transactional id", self.transactional_id) from None
             raise
+
+
+def _connect(client: Producer) -> None:
+    """A producer that asks for its id before it has a connection sleeps for 0.5 s."""
+    with suppress(KafkaException):
+        client.list_topics(timeout=1)
 
 
 class _Member(Consumer):
@@ -271,7 +276,7 @@ def send_batches(
     """Each batch is a topic and its (partition, key, value) rows. Only one is held at a time."""
     errors: list[KafkaError] = []
     required = {"on_delivery": lambda error, _: errors.append(error), "message.timeout.ms": 30_000}
-    client = producer(connection, required, codec=codec)
+    _connect(client := producer(connection, required, codec=codec))
 
     def wait(topic: str) -> None:
         client.flush()

@@ -96,6 +96,8 @@ class Tail:
         places = {source: self._place(source) for source in starts}
         self._sources |= {place: source for source, place in places.items()}
         self._reached |= starts
+        # A new consumer would wait 0.5 s to look a beginning up. If 0 has expired, it does so then.
+        starts = {source: 0 if at == OFFSET_BEGINNING else at for source, at in starts.items()}
         if assigned := [TopicPartition(*places[source], at) for source, at in starts.items()]:
             self._consumer.incremental_assign(assigned)
 
@@ -201,10 +203,6 @@ def load(
     """Read these partitions once, to their end."""
     if not sinks:
         return
-    if not starts:  # a new consumer would wait 0.5 s before it looked the first offsets up itself
-        sources = {(connection.topic(name), number): (name, number) for name, number in sinks}
-        spans = ranges(connection, sources, stop)
-        starts = {sources[place]: first for place, (first, _) in spans.items()}
     with closing(Follower(connection, sinks, starts)) as follower:
         follower.catch_up(stop, progress)
 
