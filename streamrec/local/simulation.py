@@ -70,13 +70,20 @@ class Simulation:
             for article_id in history:
                 client.click(article_id, user_id)
         self._say("Waiting for the service to recommend the first stories")
-        # The oldest are encoded last. A probe's deadline is past at once, so it teaches nothing.
-        oldest, deadline = audience.live(0.0)[:50], time.monotonic() + _FIRST_STORIES_WAIT
-        while not enough.is_set() and time.monotonic() < deadline:
-            with suppress(TimeoutError, ClientError):
-                if client.recommend(candidates=oldest, count=1, deadline_ms=0.001, timeout=2).items:
-                    break
-            time.sleep(0.5)
+        # The newest are read last, and the oldest encoded last.
+        live, deadline = audience.live(0.0), time.monotonic() + _FIRST_STORIES_WAIT
+        for last in (live[-5:], live[:50]):
+            while not enough.is_set() and time.monotonic() < deadline and not self._serves(last):
+                time.sleep(0.5)
+
+    def _serves(self, stories: list[str]) -> bool:
+        """Any of them. The visit's deadline is past at once, so it teaches nothing."""
+        with suppress(TimeoutError, ClientError):
+            answer = self._client.recommend(
+                candidates=stories, count=1, deadline_ms=0.001, timeout=2
+            )
+            return bool(answer.items)
+        return False
 
     def _next_world(self, now: float, enough: Event) -> None:
         self._settle()
