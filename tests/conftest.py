@@ -13,8 +13,6 @@ from tests.support.tools import unavailable
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# The folders with the longest files start first, so the workers finish together on short ones.
-FOLDERS = ["kafka", "browser", "deploy"]
 # These train a network or simulate many visits. They count as marked `slow`.
 SLOW = (
     "tests/unit/test_train.py",
@@ -38,14 +36,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(SLOW):
             item.add_marker("slow")
-    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
-
-    def turn(item):
-        folder = item.path.parent.name
-        rank = FOLDERS.index(folder) if folder in FOLDERS else len(FOLDERS)
-        return rank, item.path not in slow_files
-
-    items.sort(key=turn)
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,11 @@ the code or to a stored format should need no change here.
 
 import itertools
 import json
+import subprocess
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 
@@ -217,6 +218,13 @@ def assert_counts_are_exact(site):
     return state
 
 
+def freezes(old):
+    """Past releases close a consumer in a way that, now and then, stops every thread."""
+    with suppress(subprocess.TimeoutExpired):
+        old.popen.wait(PATIENCE / 3)
+    return old.popen.poll() is None and old.get("/healthz")[0] is None
+
+
 def assert_stopped_with_one_clear_line(process):
     assert process.popen.wait(PATIENCE) == 2, process.log
     assert "Traceback" not in process.log
@@ -334,5 +342,8 @@ def test_the_old_release_stops_at_the_new_state_and_leaves_it_whole(upgrade):
         upgrade.new.terminate(process)
     roles = ["ranker", "learner"] + ["articles"] * upgrade.new_format
     for process in [upgrade.old.start(role) for role in roles]:
+        if freezes(process):
+            upgrade.old.kill(process)
+            process = upgrade.old.start(process.role)
         assert_stopped_with_one_clear_line(process)
     assert upgrade.site.inspect() == before

@@ -18,6 +18,7 @@ _BUSY = (
     "tests/kafka/test_reads.py",
     "tests/kafka/test_retraining.py",
 )
+_WAITING = "tests/kafka/", ""  # the longest first, so that the workers finish together
 _NO_DEPLOYMENT = (
     "tests/unit/",
     "streamrec/",
@@ -39,7 +40,7 @@ def _in_turn(worker, files):
     if worker == _THIRD:
         return among(_NO_DEPLOYMENT)
     busy, light = among(_BUSY), among(_NO_DEPLOYMENT)
-    waiting = [file for file in files if file not in busy + light]
+    waiting = [file for file in among(_WAITING) if file not in busy + light]
     return (busy + waiting if worker == _FIRST else waiting + busy) + light
 
 
