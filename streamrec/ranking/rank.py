@@ -25,7 +25,7 @@ from streamrec.ranking.pairs import Profile, compare
 from streamrec.ranking.preferences import preferred_by, with_follows
 from streamrec.ranking.request import BY_BANDIT, Plan, Request, Rules, Want
 from streamrec.ranking.scoring import Scores, rough_scores, score
-from streamrec.ranking.selection import fill, shortlist, with_interests
+from streamrec.ranking.selection import LONGEST_FOR_VARIETY, fill, shortlist, with_interests
 from streamrec.ranking.slates import describe, slate_of
 from streamrec.readers import repeats
 from streamrec.readers.reader import Reader
@@ -116,24 +116,28 @@ def _choose(
     rough = boosted(rough_scores(scorer, profile, rules), pool.boosts)
     length = max(SHORTLIST, 3 * rules.slots)
     interests = profile.interests if rules.mixed else main_only(profile.interests)
+    known, level = np.full(len(rough), np.nan, np.float32), math.nan
     while True:
         best = shortlist(rough, tiers, length)
         listed = with_interests(best, interests, rough, tiers)
-        scores = score(scorer, profile, rules, listed, pool.centre, math.nan)
-        final = boosted(scores.scores, boosts_of(pool, listed))
+        new = listed[np.isnan(known[listed])]
+        scores = score(scorer, profile, rules, new, pool.centre, level)
+        known[new], level = scores.scores, scores.level
+        final = boosted(known[listed], boosts_of(pool, listed))
         mix = mix_of(interests, profile.values, listed, len(best))
         slots = fill(
             listed, final, mix, tiers, pins, rules, scorer.articles, scorer.stories, scorer.vectors
         )
         if slots.complete:
             break
-        length *= 4  # variety, or a cap on sections, has used the shortlist up
+        # Variety, or a cap on sections, has used the shortlist up.
+        length = LONGEST_FOR_VARIETY if length < LONGEST_FOR_VARIETY else 4 * length
     # 7. Describe the slots for the page and the learner. A pin or a random draw may be unlisted.
-    served = score(scorer, profile, rules, slots.columns, pool.centre, scores.level)
+    served = score(scorer, profile, rules, slots.columns, pool.centre, level)
     described = describe(
         scorer, profile, rules, tiers, slots, served, boosts_of(pool, slots.columns)
     )
-    return described, (length, scores.level)
+    return described, (length, level)
 
 
 def _in_any(pools: list[Pool]) -> Array:
