@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 UNCOMMITTED = {"isolation.level": "read_uncommitted"}
 # A client that has had no answer for this long is replaced: after a frozen broker it may get none.
 TRUSTED_FOR = 30.0
+_LEAVE_WAIT = 7.0  # a rebalance that awaits a dead member takes 6 s by default
 _BATCH_BYTES = 500_000
 _T = TypeVar("_T")
 
@@ -59,19 +60,18 @@ def _connect(client: Producer) -> None:
 
 
 class _Member(Consumer):
-    patience: float
-
     def close(self) -> None:
         """Leave the group first.
 
         librdkafka's `close` runs any rebalance callback that is due. Its requests can be dropped as
         the group ends, and it then waits for ever with the GIL held, which freezes the process.
         """
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + _LEAVE_WAIT
         try:
             with suppress(KafkaException):
                 self.unsubscribe()
-                while time.monotonic() < deadline:
+            while time.monotonic() < deadline:
+                with suppress(KafkaException):
                     self.consume(10_000, 0.005)
                     if not self.memberid() and not self.assignment():
                         break
@@ -260,9 +260,7 @@ def member(connection: Connection, group: str, session_timeout: float, reset: st
         # members that have gone, past their session, and only this drops them.
         "max.poll.interval.ms": int(max(TRUSTED_FOR, session_timeout) * 1000),
     }
-    client: Any = consumer(connection, group, required, _Member)
-    client.patience = session_timeout  # by then the group has dropped it anyway
-    return client
+    return consumer(connection, group, required, _Member)
 
 
 def send(connection: Connection, topic: str, partition: int, records: Iterable[Any]) -> None:

@@ -25,7 +25,7 @@ from streamrec.ranking.pairs import Profile, compare
 from streamrec.ranking.preferences import preferred_by, with_follows
 from streamrec.ranking.request import BY_BANDIT, Plan, Request, Rules, Want
 from streamrec.ranking.scoring import Scores, rough_scores, score
-from streamrec.ranking.selection import LONGEST_FOR_VARIETY, fill, shortlist, with_interests
+from streamrec.ranking.selection import fill, shortlist, with_interests
 from streamrec.ranking.slates import describe, slate_of
 from streamrec.readers import repeats
 from streamrec.readers.reader import Reader
@@ -130,8 +130,7 @@ def _choose(
         )
         if slots.complete:
             break
-        # Variety, or a cap on sections, has used the shortlist up.
-        length = LONGEST_FOR_VARIETY if length < LONGEST_FOR_VARIETY else 4 * length
+        length *= 4  # variety, or a cap on sections, has used the shortlist up
     # 7. Describe the slots for the page and the learner. A pin or a random draw may be unlisted.
     served = score(scorer, profile, rules, slots.columns, pool.centre, level)
     described = describe(
