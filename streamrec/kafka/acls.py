@@ -1,4 +1,4 @@
-"""The ACLs that the service and a site need, and a check that the service's user holds its own."""
+"""The ACLs that the service and a site need, and a check of those on the service's topics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,29 +71,19 @@ def check_visible(
             raise denied(operation, "topic", topic)
 
 
-def check(connection: Connection, admin: AdminClient, source_topics: Sequence[str] = ()) -> None:
-    """Raises UserError for a topic or group that a role would otherwise retry for ever.
+def check_topics(connection: Connection, admin: AdminClient, source_topics: Sequence[str]) -> None:
+    """Raises UserError for a topic that a role would otherwise retry for ever.
 
     Kafka cannot be asked about a transactional id without taking it over, so its producer reports.
     """
     acls = for_service(connection, source_topics)
-    topics = {name: acl for acl in acls if acl.resource == "topic" for name in acl.names}
-    groups = {
-        name: acl
-        for acl in acls
-        if acl.resource == "group" and "Read" in acl.operations
-        for name in acl.names
-    }
+    needs = {name: acl for acl in acls if acl.resource == "topic" for name in acl.names}
     options: dict[str, Any] = {"include_authorized_operations": True, "request_timeout": 5}
-    for needs, answers in (
-        (topics, admin.describe_topics(TopicCollection(list(topics)), **options)),
-        (groups, admin.describe_consumer_groups(list(groups), **options)),
-    ):
-        for name, acl in needs.items():
-            held = _operations(answers[name])
-            for operation in acl.operations:
-                if held is not None and operation.upper() not in held:
-                    raise denied(operation, acl.resource, name + "*" * (acl.pattern == "prefixed"))
+    for name, answer in admin.describe_topics(TopicCollection(list(needs)), **options).items():
+        held = _operations(answer)
+        for operation in needs[name].operations:
+            if held is not None and operation.upper() not in held:
+                raise denied(operation, "topic", name)
 
 
 def _operations(answer: Any) -> set[str] | None:
@@ -101,6 +91,5 @@ def _operations(answer: Any) -> set[str] | None:
     try:
         operations = answer.result().authorized_operations
     except KafkaException as error:
-        refusals = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED
-        return set() if error.args[0].code() in refusals else None
+        return set() if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED else None
     return {operation.name.replace("_", "") for operation in operations or ()} or None

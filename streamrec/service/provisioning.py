@@ -27,7 +27,7 @@ from confluent_kafka.admin import (
 
 from streamrec.errors import UserError
 from streamrec.events.sources import load_sources, source_topics
-from streamrec.kafka import acls, clients, follower, replication, security, strays
+from streamrec.kafka import acls, clients, follower, group_access, replication, security, strays
 from streamrec.kafka.topics import ERASURE_DELAYS, INTERNAL, MAX_RECORD_BYTES, OUTPUTS, TOPICS
 from streamrec.service.findings import NEEDS_ROOM, Finding, Topic, judge, parted
 from streamrec.settings import Connection, Settings
@@ -93,11 +93,10 @@ def find(connection: Connection) -> Layout:
     return Layout(_first_partition_count(connection, counts) or counts["reader-events"])
 
 
-def ensure(settings: Settings, check_acls: bool = True) -> Layout:
+def ensure(settings: Settings) -> Layout:
     """Raises UserError for a topic that cannot be made, is unsafe or may not be used.
 
-    Only clients.Unreachable and KafkaException are worth retrying. A running worker checks no ACLs,
-    since it must not describe groups: see `clients.busy_groups`.
+    Only clients.Unreachable and KafkaException are worth retrying.
     """
     _check_names(settings)
     admin = clients.admin(settings)
@@ -116,8 +115,8 @@ def ensure(settings: Settings, check_acls: bool = True) -> Layout:
         for warning in finding.warnings:
             log.warning("%s", warning)
     theirs = publisher_topics(settings)
-    if check_acls:
-        acls.check(settings, admin, theirs)
+    acls.check_topics(settings, admin, theirs)
+    group_access.check(settings)
     for name in theirs:
         if name not in cluster.topics:
             log.warning("--sources names %s, which does not exist; it is read once it does", name)

@@ -124,7 +124,7 @@ class Worker(ABC):
             if not self._unchecked:
                 return
             if not missing or time.monotonic() > recreate_at:
-                self.layout = provisioning.ensure(self.settings, check_acls=False)
+                self.layout = provisioning.ensure(self.settings)
                 self._unchecked = False
             elif self.stop.wait(0.2):
                 raise clients.Stopped

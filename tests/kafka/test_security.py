@@ -24,6 +24,7 @@ from streamrec.service import lag, provisioning
 from streamrec.service.deployment import Deployment
 from streamrec.service.runner import ROLES, Service
 from streamrec.settings import Security, Settings
+from tests.support import forks
 from tests.support.commands import result
 from tests.support.feeds import item, rss
 from tests.support.publisher import eventually
@@ -359,6 +360,14 @@ def test_a_missing_acl_stops_the_service_and_is_named(broker, scram, resource, n
     cause = f"lacks .* on {resource.replace('-', ' ')} {name}"
     with pytest.raises(UserError, match=cause), Service(scram, ["intake"]) as service:
         assert service.stop.wait(60)
+
+
+def test_a_group_that_may_only_be_described_is_named_too(broker, scram):
+    group = scram.topic_prefix + "ranker"
+    provision(broker, scram, lambda grant: grant[1:3] == ("group", group))
+    broker.grant([(f"User:{scram.sasl_username}", "group", group, "literal", "Describe")])
+    done = forks.run(["run", "--role=intake", *flags(scram)], timeout=60)
+    assert done.returncode == 2 and f"lacks Read on group {group}" in done.stderr
 
 
 def test_the_docs_list_the_acls_that_are_printed():
