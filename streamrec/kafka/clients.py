@@ -59,7 +59,23 @@ def _connect(client: Producer) -> None:
         client.list_topics(timeout=1)
 
 
-class _Member(Consumer):
+class Member(Consumer):
+    """A consumer in a group. `member` makes one."""
+
+    patience: float
+    joined_at: float
+
+    def expect(self, joined: bool) -> None:
+        """Raises KafkaException once it has been outside its group for longer than any rebalance.
+
+        It mostly rejoins by itself, but after a frozen broker it may never do so.
+        """
+        if joined:
+            self.joined_at = time.monotonic()
+        elif time.monotonic() - self.joined_at > self.patience:
+            why = f"it has been outside its group for {self.patience:g} s"
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, why))
+
     def close(self) -> None:
         """Leave the group first.
 
@@ -76,7 +92,8 @@ class _Member(Consumer):
                     if not self.memberid() and not self.assignment():
                         break
         finally:
-            super().close()
+            with suppress(KafkaException):
+                within(_LEAVE_WAIT, super().close)
 
 
 def _make(
@@ -248,7 +265,7 @@ def consumer(
     return _make(kind, connection, tuning, required)
 
 
-def member(connection: Connection, group: str, session_timeout: float, reset: str) -> Consumer:
+def member(connection: Connection, group: str, session_timeout: float, reset: str) -> Member:
     """A consumer that shares partitions, and keeps its own through a rebalance."""
     required = {
         "auto.offset.reset": reset,
@@ -260,7 +277,10 @@ def member(connection: Connection, group: str, session_timeout: float, reset: st
         # members that have gone, past their session, and only this drops them.
         "max.poll.interval.ms": int(max(TRUSTED_FOR, session_timeout) * 1000),
     }
-    return consumer(connection, group, required, _Member)
+    client = consumer(connection, group, required, Member)
+    assert isinstance(client, Member)
+    client.patience, client.joined_at = TRUSTED_FOR + session_timeout, time.monotonic()
+    return client
 
 
 def send(connection: Connection, topic: str, partition: int, records: Iterable[Any]) -> None:

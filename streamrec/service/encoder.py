@@ -116,12 +116,14 @@ class EncoderWorker(Worker):
             reader.catch_up(self.stop, RestoreProgress(self.name, self.beat))
             self.titles.check(*samples.current(catalog))
             election.subscribe([settings.topic("catalog")])
+            election.expect(joined=True)  # its time to join starts now
             beat_at = tidied_at = 0.0
             while not self.stop.is_set():
                 election.consume(10_000, 0)
                 self.watch.check(every=1)
                 active = TopicPartition(settings.topic("catalog"), 0) in election.assignment()
                 self.ready = bool(election.memberid())
+                election.expect(self.ready)
                 if self.ready:
                     self.beat()
                 metrics.PARTITIONS.labels(self.name).set(active)

@@ -73,6 +73,7 @@ class StepResult:
 
 class TransactionalWorker(Worker):
     batch_size: int
+    consumer: clients.Member
     state: State
     tick_every = math.inf  # `step` is called this often even if nothing has come
     # Past this the broker has ended the transaction, and the next producer fences what is left.
@@ -254,8 +255,9 @@ class TransactionalWorker(Worker):
                 self._start_restore(sorted(arriving))
                 if cut_off:
                     self._producer, cut_off = self.new_producer(), False
-            if not polled and self._member and not self._in_group():
-                # The consumer rejoins by itself. Closed halfway, it would hold up the whole group.
+            self.consumer.expect(joined := bool(polled and self.owned) or self._in_group())
+            if self._member and not joined:
+                # Let the consumer rejoin. Closed halfway, it would hold up the whole group.
                 self.ready, self._standby_at, cut_off = False, math.inf, True
             self.between_batches()
             messages, moved = self._accept(polled)

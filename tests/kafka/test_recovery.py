@@ -175,3 +175,15 @@ def test_a_process_exits_once_a_native_call_has_frozen_it():
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.returncode == 1 and "no freeze" in ended.stdout
     assert "in call_with_the_gil" in ended.stderr
+
+
+def test_a_worker_replaces_a_consumer_that_never_rejoins_its_group(site, logs, caplog):
+    with running(site, ["intake", "ranker"]) as service:
+        assert site.slate("ann")
+        [ranker] = [worker for worker in service.workers if worker.name == "ranker"]
+        stranded = ranker.consumer
+        stranded.patience = 2
+        stranded.unsubscribe()
+        eventually(lambda: ranker.consumer is not stranded and ranker.ready)
+        assert site.slate("ann")
+    assert "ranker starts over from its stored state: it has been outside its group" in caplog.text
