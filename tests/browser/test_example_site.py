@@ -90,9 +90,12 @@ def test_a_reader_agrees_reads_signs_in_and_starts_again(site):
             follow(browser, "header > a")
             assert "sport" in [ARTICLES[name]["section"] for name in shown(browser)]
 
+            def taught():
+                return [each for each in site.values("recommendations") if each.get("learn", True)]
+
             # An address teaches nothing more of an article that it has often been served.
-            pages = [each for each in site.values("recommendations") if each.get("learn", True)]
-            served = [item["article_id"] for page in pages for item in page["items"]]
+            eventually(lambda: len(taught()) == 8)  # four pages, each with two widgets
+            served = [item["article_id"] for slate in taught() for item in slate["items"]]
             first = min(shown(browser), key=served.count)
             follow(browser, f"section li a[href$='/{first}']")
             assert texts(browser, "h1") == [ARTICLES[first]["title"]]

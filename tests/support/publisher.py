@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 from tests.support import forks
 
@@ -42,18 +42,29 @@ class Publisher:
 
     def records(self, topic):
         """All the committed records that have come so far."""
+        found = self._records.setdefault(topic, [])
+
+        def read():
+            """Returns the partitions that came to their end."""
+            messages = self._consumers[topic].consume(10_000, 0.01)
+            found.extend(m for m in messages if not m.error())
+            return {m.partition() for m in messages if m.error() == KafkaError._PARTITION_EOF}
+
         if topic not in self._consumers:
             config = {
                 "bootstrap.servers": self.servers,
                 "group.id": "test",
                 "fetch.wait.max.ms": 20,
+                "auto.offset.reset": "earliest",
+                "enable.partition.eof": True,
             }
             consumer = self._consumers[topic] = Consumer(config)
             name = self.prefix + topic
-            partitions = consumer.list_topics(name, 30).topics[name].partitions
-            consumer.assign([TopicPartition(name, p, OFFSET_BEGINNING) for p in partitions])
-        found = self._records.setdefault(topic, [])
-        found += [m for m in self._consumers[topic].consume(10_000, 0.01) if not m.error()]
+            unread = set(consumer.list_topics(name, 30).topics[name].partitions)
+            consumer.assign([TopicPartition(name, p, 0) for p in unread])
+            # A new consumer has nothing at first, which must not pass for an empty topic.
+            eventually(lambda: unread.difference_update(read()) or not unread)
+        read()
         return found
 
     def values(self, topic):
