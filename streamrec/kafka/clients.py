@@ -65,6 +65,10 @@ class Member(Consumer):
     patience: float
     joined_at: float
 
+    def subscribe(self, *arguments: Any, **callbacks: Any) -> None:
+        self.joined_at = time.monotonic()  # its time to join starts now
+        super().subscribe(*arguments, **callbacks)
+
     def expect(self, joined: bool) -> None:
         """Raises KafkaException once it has been outside its group for longer than any rebalance.
 
@@ -279,7 +283,7 @@ def member(connection: Connection, group: str, session_timeout: float, reset: st
     }
     client = consumer(connection, group, required, Member)
     assert isinstance(client, Member)
-    client.patience, client.joined_at = TRUSTED_FOR + session_timeout, time.monotonic()
+    client.patience = TRUSTED_FOR + session_timeout
     return client
 
 

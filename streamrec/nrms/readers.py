@@ -57,7 +57,7 @@ def _softmax(logits: Vectors) -> Vectors:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True)
 def _mean_pool(vectors: Vectors, rows: NDArray[np.int32], out: Vectors) -> None:
     for reader in range(len(rows)):
         total = out[reader]

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from functools import cache
 from typing import Any
 
+import uvloop
 from confluent_kafka import KafkaException
 
 from streamrec.errors import UserError
@@ -127,7 +128,7 @@ class ApiWorker(Worker):
             replica.refresh(time.time())
             replica.search.refresh()
             self._report_state(replica)
-            asyncio.run(self._serve(replica, follower))
+            uvloop.run(self._serve(replica, follower))
 
     def _report_state(self, replica: Replica) -> None:
         catalog, snapshot = replica.catalog, replica.snapshot

@@ -116,7 +116,6 @@ class EncoderWorker(Worker):
             reader.catch_up(self.stop, RestoreProgress(self.name, self.beat))
             self.titles.check(*samples.current(catalog))
             election.subscribe([settings.topic("catalog")])
-            election.expect(joined=True)  # its time to join starts now
             beat_at = tidied_at = 0.0
             while not self.stop.is_set():
                 election.consume(10_000, 0)

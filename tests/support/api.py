@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
+import uvloop
 
 from streamrec.catalog.catalog import revision_record, text_hash, vector_record
 from streamrec.catalog.revisions import Revision
@@ -114,7 +115,7 @@ class MemoryApi:
 @contextmanager
 def memory_api(**settings):
     api = MemoryApi(Settings(**{"explore": 0, **settings}))
-    loop, listening, stop = asyncio.new_event_loop(), threading.Event(), asyncio.Event()
+    loop, listening, stop = uvloop.new_event_loop(), threading.Event(), asyncio.Event()
 
     async def serve():
         access, rates = api.endpoint.access, api.endpoint.rates
