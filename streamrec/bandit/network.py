@@ -27,6 +27,7 @@ WEIGHTS, MOMENTUM, SQUARES, AVERAGE = range(4)
 _RATE = 0.003
 _DECAY = 0.001  # of the rate: weights that no choice supports go back to zero
 _AVERAGED = 500  # steps
+_LIKELY = 200  # rows
 
 
 def new_network() -> Array:
@@ -38,12 +39,17 @@ def new_network() -> Array:
     return state
 
 
-def linearised(weights: Array, z: Array) -> tuple[Array, Array]:
-    """f for each row of z, and its mean slope by each feature."""
+def linearised(weights: Array, z: Array, offsets: Array) -> tuple[Array, Array]:
+    """f for each row of z, and its mean slope by each feature over the likeliest rows.
+
+    Those lead by f + `offsets`. The rest of a pool is seldom served, and has quite other slopes.
+    """
     layer = z @ weights[:-1]
-    active = np.count_nonzero(layer[:, :HIDDEN] > 0, axis=0).astype(np.float32) / max(1, len(z))
+    f = output(layer, weights[-1])
+    likely = layer[np.argpartition(-f - offsets, _LIKELY)[:_LIKELY]] if len(z) > _LIKELY else layer
+    active = np.count_nonzero(likely[:, :HIDDEN] > 0, axis=0) / max(1, len(likely))
     slopes = weights[:-1, :HIDDEN] @ (active * weights[-1, :HIDDEN]) + weights[:-1, HIDDEN]
-    return output(layer, weights[-1]), slopes
+    return f, slopes.astype(np.float32)
 
 
 @inlined

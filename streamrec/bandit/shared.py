@@ -72,6 +72,13 @@ class SharedState(Struct):
         beta, _ = self.solve(max(self.models, key=lambda name: self.models[name].used_at))
         return np.where(FROM_VECTORS, PRIOR, beta)
 
+    def mean_shown(self, model: str) -> Array:
+        """The mean z of the slots that it has learned from. A constant is the first feature."""
+        if model not in self.models:
+            return np.zeros(SHARED)
+        sums = np.frombuffer(self.models[model].totals)[:SHARED]
+        return sums / (sums[0] + 1)
+
     def solve(self, model: str) -> tuple[Array, Array]:
         """β and the root of A0⁻¹."""
         evidence = np.zeros((SHARED, SHARED + 1))

@@ -25,7 +25,7 @@ from streamrec.ranking.pairs import Profile, compare
 from streamrec.ranking.preferences import preferred_by, with_follows
 from streamrec.ranking.request import BY_BANDIT, Plan, Request, Rules, Want
 from streamrec.ranking.scoring import Scores, rough_scores, score
-from streamrec.ranking.selection import fill, shortlist, with_interests
+from streamrec.ranking.selection import best_matches, extended, fill, shortlist
 from streamrec.ranking.slates import describe, slate_of
 from streamrec.readers import repeats
 from streamrec.readers.reader import Reader
@@ -116,10 +116,11 @@ def _choose(
     rough = boosted(rough_scores(scorer, profile, rules), pool.boosts)
     length = max(SHORTLIST, 3 * rules.slots)
     interests = profile.interests if rules.mixed else main_only(profile.interests)
+    matches = best_matches(interests, rough, tiers)
     known, level = np.full(len(rough), np.nan, np.float32), math.nan
     while True:
         best = shortlist(rough, tiers, length)
-        listed = with_interests(best, interests, rough, tiers)
+        listed = extended(best, matches, tiers)
         new = listed[np.isnan(known[listed])]
         scores = score(scorer, profile, rules, new, pool.centre, level)
         known[new], level = scores.scores, scores.level

@@ -186,19 +186,23 @@ def shortlist(scores: Array, tiers: Array, length: int) -> Array:
 
 
 @kernel
-def with_interests(listed: Array, interests: Interests, rough: Array, tiers: Array) -> Array:
-    """A shortlist, and after it the few articles that do most for each side interest."""
-    found, count = np.empty(len(listed) + len(interests.shares) * RETRIEVED, np.int64), len(listed)
-    found[:count] = listed
+def best_matches(interests: Interests, rough: Array, tiers: Array) -> Array:
+    """The few articles that do most for each side interest."""
+    found, count = np.empty(len(interests.shares) * RETRIEVED, np.int64), 0
     for k in range(len(interests.shares)):
         worth = worth_to(interests.affinities[k], rough)
         for column in shortlist(worth, tiers, RETRIEVED):
-            if (
-                worth[column] > 0
-                and tiers[column] == tiers[listed[0]]
-                and column not in found[:count]
-            ):
-                found[count], count = column, count + 1
+            found[count], count = column, count + (worth[column] > 0)
+    return found[:count]
+
+
+@kernel
+def extended(listed: Array, others: Array, tiers: Array) -> Array:
+    """A shortlist, and after it those others that it lacks and that are of its best tier."""
+    found, count = np.concatenate((listed, others)), len(listed)
+    for column in others:
+        if tiers[column] == tiers[listed[0]] and column not in found[:count]:
+            found[count], count = column, count + 1
     return found[:count]
 
 

@@ -123,7 +123,7 @@ def test_an_anonymous_widgets_click_goes_to_the_partition_of_its_page():
 
 def test_the_network_starts_with_no_opinion():
     z = np.random.default_rng(0).normal(size=(5, network.SHAPE[0] - 1)).astype(np.float32)
-    assert not network.linearised(network.new_network()[network.AVERAGE], z)[0].any()
+    assert not network.linearised(network.new_network()[network.AVERAGE], z, 0)[0].any()
 
 
 @pytest.mark.slow
@@ -147,7 +147,7 @@ def test_the_network_learns_a_rule_that_no_linear_score_can():
     z[:, :, :2] = rng.choice([-1, 1], (4000, 2, 1)) * np.array([[1, 1], [1, -1]])  # signs agree
     rows, ends = z.reshape(8000, -1), np.arange(2, 8001, 2)
     network.train(state, 0, rows, np.zeros(8000, np.float32), ends)
-    chosen, passed_over = network.linearised(state[network.AVERAGE], rows)[0].reshape(-1, 2).T
+    chosen, passed_over = network.linearised(state[network.AVERAGE], rows, 0)[0].reshape(-1, 2).T
     assert chosen.min() > passed_over.max()
 
 

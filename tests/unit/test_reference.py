@@ -6,6 +6,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from streamrec.bandit.features import NAMES
+from streamrec.bandit.network import AVERAGE, HIDDEN
 from streamrec.events import Click, Visit, Widget
 from streamrec.ranking.rank import rank
 from streamrec.readers.changes import apply
@@ -128,15 +130,32 @@ def test_every_served_score_and_slate_is_the_plain_one(seed, bandit):
     assert set(reference.features("a0")) - in_use <= {"slot", "network", "linucb", "read_before"}
 
 
+def share_of_top_ten_listed(site, readers):
+    held = []
+    for number in range(readers):
+        _, [trace], _ = site.ranked(site.visit_of(f"u{number}"))
+        eligible = np.flatnonzero(trace.tiers)
+        best = eligible[np.argsort(-trace.score(eligible).scores)[:10]]
+        held += list(np.isin(best, trace.listed))
+        assert len(trace.listed) == 40
+    return np.mean(held)
+
+
+def test_the_shortlist_goes_by_what_the_network_makes_of_the_likely_articles():
+    """Most of a real pool has no chance, and the network may treat that part quite otherwise."""
+    site = Site(8, 1000, 10)
+    constant, fresh, similarity = map(NAMES.index, ("constant", "fresh_24h", "similarity"))
+    weights = site.ranker.snapshot.network[AVERAGE]
+    weights[:] = 0
+    weights[similarity, HIDDEN] = 2
+    # A unit that sinks all but the newest third, and the more the closer they are to the reader.
+    weights[[constant, fresh, similarity, -1], 0] = 32, -40, 3, -4
+    site.now += 1
+    assert share_of_top_ten_listed(site, 20) >= 0.95
+
+
 @pytest.mark.slow
 def test_the_shortlist_holds_nearly_all_of_the_exhaustive_top_ten():
     """On the first and last of these sites, clicks teach that closeness to a read is bad."""
-    held = np.zeros((4, 20))
-    for row, seed in zip(held, (4, 5, 6, 7), strict=True):
-        site = Site(seed, 1500, 150)
-        for number in range(len(row)):
-            _, [trace], _ = site.ranked(site.visit_of(f"u{number}"))
-            eligible = np.flatnonzero(trace.tiers)
-            best = eligible[np.argsort(-trace.score(eligible).scores)[:10]]
-            row[number] = np.isin(best, trace.listed).mean()
-    assert len(trace.listed) == 40 and held.mean() >= 0.95 and held.mean(axis=1).min() >= 0.85
+    held = [share_of_top_ten_listed(Site(seed, 1500, 150), 20) for seed in (4, 5, 6, 7)]
+    assert np.mean(held) >= 0.95 and min(held) >= 0.85
