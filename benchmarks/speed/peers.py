@@ -6,8 +6,6 @@ import sys
 import time
 from typing import Any
 
-import uvloop
-
 from streamrec.cli.run import GC_THRESHOLDS
 from streamrec.kafka import clients
 from streamrec.kafka.writer import Writer
@@ -41,6 +39,7 @@ def echo(connection: Connection, interval: str) -> None:
 def faust_copy(connection: Connection, folder: str) -> None:
     """Copies each visit's bytes to the output, with no transactions and no decoding."""
     import faust
+    import uvloop
 
     asyncio.set_event_loop(uvloop.new_event_loop())
     app = faust.App(
@@ -84,7 +83,7 @@ def bare_endpoint(connection: Connection, port: str) -> None:
         async with serving(app, bind("127.0.0.1", int(port), "the bare endpoint")):
             await writer.keep_connected()
 
-    uvloop.run(serve())
+    asyncio.run(serve())
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import socket
 import threading
 import time
 from contextlib import ExitStack, closing
 from functools import cache
 from typing import Any
 
-import uvloop
 from confluent_kafka import KafkaException
 
 from streamrec.errors import UserError
@@ -53,7 +53,13 @@ class Endpoint:
         self.access = Access(settings)
         self.rates = RateLimit(settings.api_rate_limit, entries(settings.trusted_proxy))
         self.socket = bind(settings.api_host, settings.api_port, "the API")
-        self.url = url_of(self.socket)
+        self.url, self._address = url_of(self.socket), self.socket.getsockname()[:2]
+
+    def listener(self) -> socket.socket:
+        """Each session closes its own, so that connections are refused until the next serves."""
+        if self.socket.fileno() < 0:
+            self.socket = bind(self._address[0], self._address[1], "the API")
+        return self.socket
 
 
 class _Archive:
@@ -128,7 +134,7 @@ class ApiWorker(Worker):
             replica.refresh(time.time())
             replica.search.refresh()
             self._report_state(replica)
-            uvloop.run(self._serve(replica, follower))
+            asyncio.run(self._serve(replica, follower))
 
     def _report_state(self, replica: Replica) -> None:
         catalog, snapshot = replica.catalog, replica.snapshot
@@ -164,7 +170,7 @@ class ApiWorker(Worker):
             routes = Routes(replica, backend, self.layout.partitions, endpoint.access.site_key)
             gate = Gate(endpoint.access, endpoint.rates, monitor)
             async with serving(
-                gate.application(routes.table() + console.routes()), endpoint.socket
+                gate.application(routes.table() + console.routes()), endpoint.listener()
             ):
                 log.info("the API is at %s, with %d readers", endpoint.url, len(replica.readers))
                 log.info("the console is at %s/console/", endpoint.url)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
-import uvloop
 
 from streamrec.catalog.catalog import revision_record, text_hash, vector_record
 from streamrec.catalog.revisions import Revision
@@ -115,13 +114,13 @@ class MemoryApi:
 @contextmanager
 def memory_api(**settings):
     api = MemoryApi(Settings(**{"explore": 0, **settings}))
-    loop, listening, stop = uvloop.new_event_loop(), threading.Event(), asyncio.Event()
+    loop, listening, stop = asyncio.new_event_loop(), threading.Event(), asyncio.Event()
 
     async def serve():
         access, rates = api.endpoint.access, api.endpoint.rates
         routes = Routes(api.replica, Backend(api, api, api), 6, access.site_key).table()
         routes += console.routes()
-        async with serving(Gate(access, rates, api).application(routes), api.endpoint.socket):
+        async with serving(Gate(access, rates, api).application(routes), api.endpoint.listener()):
             listening.set()
             await stop.wait()
 

@@ -1,8 +1,10 @@
 """Who may call the API, and what a page with no key may do."""
 
+import errno
 import json
 import logging
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from ipaddress import ip_address
@@ -17,7 +19,8 @@ from streamrec.web.api import server
 from streamrec.web.api.crawlers import is_crawler
 from streamrec.web.api.rates import RateLimit
 from streamrec.web.api.refusal import Refusal
-from tests.support.api import memory_api, token
+from tests.support.api import call, memory_api, token
+from tests.support.publisher import eventually
 
 SITE, KEY, EDITOR = "https://news.example", "site-key-é", "editor-key"
 WIDGET_ID = "w_" + "0f" * 16
@@ -223,6 +226,26 @@ def test_a_connection_is_closed_in_the_middle_of_a_header_and_kept_while_idle(ap
             stuck.send(b"POST /v1/slates HTTP/1.1\r\nHos")
         assert [each.sock.recv(1) for each in (silent, first, second)] == [b""] * 3
         assert status(idle) == 202
+
+
+def test_a_stopping_server_refuses_connections_and_waits_for_the_rest_of_a_body():
+    def refused():
+        with socket.socket() as probe:
+            return probe.connect_ex((late.host, late.port)) == errno.ECONNREFUSED
+
+    def finish():
+        eventually(refused, 10)
+        late.send(b"{}")
+        return late.getresponse().status
+
+    with ThreadPoolExecutor(1) as pool, memory_api() as api:
+        late = HTTPConnection(urlsplit(api.url).netloc, timeout=60)
+        late.request("POST", "/v1/slates", headers={"Content-Length": "2"})
+        assert call(api.url, "/v1/slates", {}).status == 200  # by when the other has begun
+        status = pool.submit(finish)
+    with closing(late), closing(api.endpoint.listener()) as next_sessions:
+        assert status.result() == 200
+        assert next_sessions.getsockname()[1] == late.port and refused()
 
 
 def test_each_address_behind_a_proxy_has_its_own_rate_and_servers_have_none(caplog):

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 MAX_IN_FLIGHT = 4096
 HEADER_WAIT = 10.0
 _IDLE_WAIT = 620.0  # longer than load balancers keep a connection, so that they close it first
+_LAST_BODY_WAIT = 2.0
 _SHUTDOWN_WAIT = 6.0  # longer than any request waits for Kafka
 
 # aiohttp would log a malformed request's lines, and one of them may hold a key.
@@ -152,7 +153,7 @@ class _Connection(web.RequestHandler):
 
 @asynccontextmanager
 async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
-    """On leaving, it takes no more requests and finishes those that it has."""
+    """On leaving, it closes the listener and finishes the requests that it has."""
     loop, runner = asyncio.get_running_loop(), web.AppRunner(app, shutdown_timeout=_SHUTDOWN_WAIT)
     await runner.setup()
     assert runner.server
@@ -166,7 +167,16 @@ async def serving(app: web.Application, listener: socket.socket) -> AsyncIterato
         max_field_size=MAX_HEADER,
     )
     try:
-        with closing(await loop.create_server(connection, sock=listener.dup(), backlog=1024)):
+        with closing(await loop.create_server(connection, sock=listener, backlog=1024)):
             yield
     finally:
+        # aiohttp reads nothing more once it is closing, not even the rest of a body.
+        deadline, connections = loop.time() + _LAST_BODY_WAIT, runner.server.connections
+        while loop.time() < deadline and any(map(_awaits_body, connections)):
+            await asyncio.sleep(0.01)
         await runner.cleanup()
+
+
+def _awaits_body(connection: web.RequestHandler) -> bool:
+    request = connection._current_request
+    return request is not None and not request.content.is_eof()
