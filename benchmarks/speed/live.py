@@ -21,6 +21,7 @@ from streamrec.service.runner import ROLES
 from streamrec.settings import Settings
 
 FLOOD = 1e9  # visits a second: all at once
+_FLOODED = 30_000  # visits, few enough for the last to be clicked within the window
 _ECHO_INTERVALS = 0.0, 0.01, Settings.commit_interval
 _SAME = 1e-5  # two scores closer than this are equal
 
@@ -57,11 +58,11 @@ def throughput(servers: str, _: Path, rounds: int = 5) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, Stage(servers) as peer, Stage(servers) as stage:
         peer.start_peer("faust", folder)
         peer.drive(10_000, FLOOD)
-        _warm_up(stage, 150_000, FLOOD)
+        _warm_up(stage, 2 * _FLOODED, FLOOD)
         theirs, costs, paces = [], [], []
         for _round in range(rounds):  # in turns, so that a shared machine is fair to both
-            theirs.append(efficiency(peer, 50_000, FLOOD)[0]["faust"])
-            spent, delays = efficiency(stage, 100_000, FLOOD)
+            theirs.append(efficiency(peer, _FLOODED, FLOOD)[0]["faust"])
+            spent, delays = efficiency(stage, _FLOODED, FLOOD)
             costs.append([spent[name] for name in ROLES])
             paces.append(len(delays) / delays.max())
     ours = np.sum(costs, axis=1)

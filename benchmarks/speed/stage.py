@@ -172,5 +172,12 @@ class Stage(ExitStack):
 
     def settle(self) -> None:
         """Wait until the learner has learned every click, so that all of the work is counted."""
-        if learner := self.roles.get("learner"):
-            wait_until(lambda: learner.metric("streamrec_clicks_total") >= self.clicks, pause=0.2)
+
+        def learned() -> bool:
+            if late := learner.metric('streamrec_unlearned_total{cause="late",kind="click"}'):
+                raise AssertionError(f"{late:g} clicks came after the window, and taught nothing")
+            return learner.metric("streamrec_clicks_total") >= self.clicks
+
+        if "learner" in self.roles:
+            learner = self.roles["learner"]
+            wait_until(learned, pause=0.2)
