@@ -12,6 +12,13 @@ from pathlib import Path
 from benchmarks.speed import IN_MEMORY, ON_KAFKA, ON_REQUEST, run
 from streamrec.local.broker import LocalKafka
 
+# With a small heap the broker stops for 50 ms about once a second, and every p99 is that pause. Its
+# compiler comes back for seconds at a time, so it gets only the CPU that nothing else wants.
+_BROKER = (
+    "-Xms2g -Xmx2g -Xmn1700m -XX:+AlwaysPreTouch"
+    " -XX:TieredStopAtLevel=4 -XX:ThreadPriorityPolicy=1 -XX:CompilerThreadPriority=19"
+)
+
 
 def main() -> None:
     known = [*IN_MEMORY, *ON_KAFKA]
@@ -22,7 +29,7 @@ def main() -> None:
     if unknown := set(names) - set(known):
         parser.error(f"there is no benchmark {min(unknown)!r}")
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # for every side alike
-    os.environ.setdefault("KAFKA_OPTS", "-Xmx1g -XX:TieredStopAtLevel=4 -XX:+UseSerialGC")
+    os.environ.setdefault("KAFKA_OPTS", _BROKER)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     with ExitStack() as stack:
         broker: tuple[object, ...] = ()

@@ -85,7 +85,7 @@ def find(table: Array, wanted: np.uint64, ignored: np.uint64) -> int:
     return int(np.int64(table[place, 1])) if table[place, 0] else -1
 
 
-@long_kernel
+@kernel
 def find_all(table: Array, hashes: Array) -> Array:
     positions = np.empty(len(hashes), np.int64)
     for i, wanted in enumerate(hashes):

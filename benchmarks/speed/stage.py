@@ -58,8 +58,12 @@ class Role:
         return ""
 
     def metric(self, name: str) -> float:
-        lines = self.get("/metrics").splitlines()
-        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
+        return _total(self.get("/metrics"), name)
+
+
+def _total(metrics: str, name: str) -> float:
+    lines = metrics.splitlines()
+    return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
 
 
 class Stage(ExitStack):
@@ -174,10 +178,10 @@ class Stage(ExitStack):
         """Wait until the learner has learned every click, so that all of the work is counted."""
 
         def learned() -> bool:
-            if late := learner.metric('streamrec_unlearned_total{cause="late",kind="click"}'):
+            metrics = self.roles["learner"].get("/metrics")
+            if late := _total(metrics, 'streamrec_unlearned_total{cause="late",kind="click"}'):
                 raise AssertionError(f"{late:g} clicks came after the window, and taught nothing")
-            return learner.metric("streamrec_clicks_total") >= self.clicks
+            return _total(metrics, "streamrec_clicks_total") >= self.clicks
 
         if "learner" in self.roles:
-            learner = self.roles["learner"]
             wait_until(learned, pause=0.2)

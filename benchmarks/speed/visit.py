@@ -76,7 +76,7 @@ def _holds() -> dict[str, float]:
 
     def taking(sink: Callable[..., None], records: Iterable[Record]) -> Callable[[], None]:
         def take() -> None:
-            with replica.aside():
+            with replica.aside:
                 for record in records:
                     sink(*record)
                 replica.refresh(now)

@@ -5,7 +5,7 @@ atomically, and articles' sums are only meaningful beside the shared ones of the
 view takes in the others only when their shared state comes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -54,16 +54,19 @@ def pack_network(state: Array, steps: int) -> bytes:
 
 
 class Snapshot:
-    """The bandit as of the latest shared state. With `model`, other models' sums are not kept."""
+    """The bandit as of the latest shared state. With `model`, other models' sums are not kept.
 
-    def __init__(self, model: str | None = None) -> None:
+    An update can have thousands of records. `pause` is called before the work on each.
+    """
+
+    def __init__(self, model: str | None = None, pause: Callable[[], None] = lambda: None) -> None:
         self.shared = SharedState()
         self.counters = Table(counters.WIDTH)
         self.sums: dict[str, dict[str, tuple[float, bytes]]] = {}  # by model, then article
         self.reads, self.experiments = ReadCounts(), Experiments()
         self.trials, self.goals, self.ledger = Trials(), GoalCounts(), Ledger()
         self.network, self.network_steps = network.new_network(), 0
-        self._model = model
+        self._model, self._pause = model, pause
         self._pending: dict[bytes, bytes | None] = {}
         self._visibility: dict[str, float] | None = None
         # The model's `linucb.solve_articles`. A row begins with A⁻¹'s diagonal, which is never
@@ -72,6 +75,7 @@ class Snapshot:
         self._solved.rows([""])
 
     def apply(self, key: bytes, value: bytes | None) -> None:
+        self._pause()
         if key[:1] == POSITION:
             return
         if key != SHARED_KEY:
@@ -86,6 +90,7 @@ class Snapshot:
         if (shared.rate, shared.faded_to) != (self.shared.rate, self.shared.faded_to):
             self._solved.values[:, 0, 0] = 0
         for record in self._pending.items():
+            self._pause()
             self._take(*record)
         self.shared, self._pending, self._visibility = shared, {}, None
 
@@ -153,6 +158,10 @@ class Snapshot:
         times = np.array([faded_to or shared.fading_from for faded_to, _ in found])
         sums = np.frombuffer(b"".join([sums for _, sums in found])).reshape(-1, *SUMS_SHAPE)
         return sums * np.exp2((times - shared.faded_to) / HALF_LIFE)[:, None, None]
+
+    def mean_shown(self) -> Array:
+        """The mean z of the slots that the snapshot's model has served."""
+        return self.shared.mean_shown(self._model or "")
 
     def posterior(self, articles: Hashed, hybrid: bool) -> linucb.Posterior:
         """For the snapshot's model, in float32. Only the articles that have changed are solved."""

@@ -18,7 +18,9 @@ from streamrec.settings import Settings
 
 log = logging.getLogger(__name__)
 
-GC_THRESHOLDS = 100_000, 20, 20  # batches make many objects and no cycles
+# A collection stops every thread for about 1 µs an object, so the young ones are kept few. Nearly
+# nothing here makes cycles, so a collection of everything can be rare.
+GC_THRESHOLDS = 2000, 2, 100
 
 
 @with_settings(Settings, needs_brokers=False)

@@ -110,9 +110,9 @@ class Tail:
     def _place(self, source: Source) -> tuple[str, int]:
         return self._connection.topic(source[0]), source[1]
 
-    def poll(self, timeout: float = 0) -> int:
+    def poll(self, timeout: float = 0, most: int = _BATCH) -> int:
         """Apply what has come, waiting at most `timeout` for the first. Returns how much."""
-        messages: list[Any] = self._consumer.consume(_BATCH, 0)
+        messages: list[Any] = self._consumer.consume(most, 0)
         if timeout and not messages:
             messages = self._consumer.consume(1, timeout)
         for message in messages:

@@ -60,7 +60,7 @@ class Scorer(NamedTuple):
     posterior: linucb.Posterior
     network: Array  # zero under disjoint LinUCB
     site_rate: float  # turns a lift into a chance of a click
-    baseline: Array  # what the bandit and the network make of `features`
+    baseline: Array  # what the bandit makes of `features`, and the network of a halfway reader
     slopes: Array  # (2, PAIR_WIDTH): theirs, by the features of a pair
 
 
@@ -101,7 +101,7 @@ class Index:
         most_read = [_most_read(articles.reads, articles.site_reads), np.zeros(len(listing))]
         most_read += [_most_read(*counts.reads(hashed, second, site)) for site in counts.sites]
         hybrid = settings.bandit == "hybrid"
-        self.scorer = _scorer(listing, articles, ages, most_read, snapshot, model.id, hybrid)
+        self.scorer = _scorer(listing, articles, ages, most_read, snapshot, hybrid)
         self.boxed_lookups, self.boxed_scorer = boxed(lookups), boxed(self.scorer)
         self.noticed = _chances_to_be_noticed(articles, min(settings.pool_size, listing.live))
         self.noticed_up_to = np.cumsum(self.noticed)
@@ -178,7 +178,6 @@ def _scorer(
     ages: Array,
     most_read: list[Array],
     snapshot: Snapshot,
-    model: str,
     hybrid: bool,
 ) -> Scorer:
     z, rate = features.article_features(articles), snapshot.shared.rate
@@ -190,7 +189,7 @@ def _scorer(
     unknown, everything = tuple(np.eye(OWN, dtype=np.float32)[0]), np.arange(len(z))
     means, deviations = linucb.score(posterior, unknown, z, everything)
     # The network is taken as linear around a reader halfway from a stranger to those it has served.
-    halfway, served = np.zeros(len(NAMES), np.float32), snapshot.shared.mean_shown(model)
+    halfway, served = np.zeros(len(NAMES), np.float32), snapshot.mean_shown()
     halfway[PAIR_AT:] = served[PAIR_AT:] / 2
     f, slopes = network.linearised(weights, z + halfway, np.log(means.clip(0.1)))
     beta = posterior.beta if hybrid else np.zeros_like(slopes)

@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 _FOLLOW_EVERY = 0.05
 _LEARN_EVERY = 0.5  # a new index for the bandit's sake alone comes no more often
+_SLICE, _SLICES = 200, 25  # Kafka's client keeps the interpreter while it hands over a slice
 _NO_EVENTS = "reader-events", pack([])
 
 
@@ -134,7 +135,8 @@ class ApiWorker(Worker):
             replica.refresh(time.time())
             replica.search.refresh()
             self._report_state(replica)
-            asyncio.run(self._serve(replica, follower))
+            with asyncio.Runner(loop_factory=replica.aside.serving_loop) as runner:
+                runner.run(self._serve(replica, follower))
 
     def _report_state(self, replica: Replica) -> None:
         catalog, snapshot = replica.catalog, replica.snapshot
@@ -191,8 +193,8 @@ class ApiWorker(Worker):
         while not self.stop.is_set() and not ended.is_set():
             self.watch.check(every=1)
             self._followed_at = time.monotonic()
-            with replica.aside():
-                behind = follower.poll() > 1000
+            with replica.aside:
+                behind = all(follower.poll(most=_SLICE) == _SLICE for _ in range(_SLICES))
                 index, indexer, now = replica.index, replica.indexer, time.time()
                 edited = (index.listing, index.plans) != (indexer.listing(now), indexer.plans())
                 if edited or not 0 <= now - built_at < _LEARN_EVERY:

@@ -119,7 +119,7 @@ def test_fields_that_mean_nothing_are_named_and_several_authors_make_one_byline(
 
 def test_pages_are_served_while_an_editors_search_waits_for_the_catalog(api):
     with ThreadPoolExecutor(1) as pool:
-        with api.replica.aside():  # as the thread that follows Kafka does
+        with api.replica.aside:  # as the thread that follows Kafka does
             search = pool.submit(api, "/v1/stories?q=a1")
             assert [len(api("/v1/slates", {}).ids[0]) for _ in range(5)] == [6] * 5
             assert api("/widget.js").status == 200 and not search.done()

@@ -78,7 +78,7 @@ def test_one_address_clicks_a_story_once_whatever_it_calls_itself(pages, slates_
 
 def test_a_story_seen_often_takes_no_slate_out_of_an_experiment(pages):
     replica = pages.api.replica
-    with replica.aside():
+    with replica.aside:
         placement = read_placement({"variants": [{"name": "a", "share": 1, "mode": "most-read"}]})
         for record in edits.set_placement(replica.catalog, "top", placement, 1).records:
             replica.catalog.apply(*record)

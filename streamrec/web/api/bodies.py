@@ -36,9 +36,10 @@ async def read_body(request: web.BaseRequest, limit: int) -> bytes:
     try:
         if content.is_eof():  # it came with the headers
             body += content.read_nowait(limit + 1)
-        async with asyncio.timeout(None if content.at_eof() else _BODY_WAIT):
-            while not content.at_eof() and max(len(body), request.content_length or 0) <= limit:
-                body += await content.readany()
+        if not content.at_eof():
+            async with asyncio.timeout(_BODY_WAIT):
+                while not content.at_eof() and max(len(body), request.content_length or 0) <= limit:
+                    body += await content.readany()
     except TimeoutError:
         raise Refusal(408, f"body: did not arrive within {_BODY_WAIT:g} seconds") from None
     except (HttpProcessingError, web.RequestPayloadError, ConnectionError):

@@ -25,7 +25,7 @@ class _Recent(Struct, gc=False):
     used_at: float
     stored: bytes | None  # the record that `reader` was made from
     unstored: dict[str, float] = field(default_factory=dict)  # reads, and their times
-    unstored_choices: list[tuple[Prefer, float]] = field(default_factory=list)
+    unstored_choices: tuple[tuple[Prefer, float], ...] = ()
 
 
 class FollowedReaders:
@@ -69,7 +69,7 @@ class FollowedReaders:
         previous_id = signs_in(recent.reader, event) if isinstance(event, Visit) else None
         reads = [read.article_id] if (read := apply(recent.reader, event, now, self._cap)) else []
         if isinstance(event, Prefer):
-            recent.unstored_choices = [*recent.unstored_choices[-_MOST_UNSTORED:], (event, now)]
+            recent.unstored_choices = *recent.unstored_choices[-_MOST_UNSTORED:], (event, now)
         if previous_id and (
             merge := handed_over(self.reader(previous_id, now), previous_id, user_id)
         ):
@@ -112,10 +112,11 @@ def _rebase(recent: _Recent, stored: bytes, cap: int) -> None:
         reader.active_at, reader.shown = ours.active_at, ours.shown
         reader.served = repeats.joined(reader.served, ours.served, ours.active_at)
         apply(reader, Assigned(ours.headlines), ours.active_at, cap)
-    choices = recent.unstored_choices
-    recent.unstored_choices = [(c, at) for c, at in choices if int(1000 * at) > reader.preferred_at]
-    for choice, time in recent.unstored_choices:
-        apply(reader, choice, time, cap)
+    choices, recent.unstored_choices, stored_at = recent.unstored_choices, (), reader.preferred_at
+    for choice, time in choices:
+        if int(1000 * time) > stored_at:
+            apply(reader, choice, time, cap)
+            recent.unstored_choices += ((choice, time),)
     for article_id, time in list(recent.unstored.items()):
         if reader.has_read(article_id) or reader.joined_to:
             del recent.unstored[article_id]

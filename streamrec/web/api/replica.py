@@ -6,12 +6,9 @@ runs `aside`, on another thread, and swaps in a new index when it is done.
 
 import asyncio
 import secrets
-import sys
-import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -33,6 +30,7 @@ from streamrec.state.labels import GIVEN
 from streamrec.state.messages import Answered
 from streamrec.times import format_time
 from streamrec.web.api.addresses import Addresses
+from streamrec.web.api.aside import Aside
 from streamrec.web.api.cards import Cards
 from streamrec.web.api.readers import FollowedReaders
 from streamrec.web.api.stories import StorySearch
@@ -40,8 +38,6 @@ from streamrec.web.live.overview import Control, Overview
 
 # Answers are kept for a caller who retries.
 _REMEMBERED_BYTES, _REMEMBERED_FOR = 16 * 2**20, 60.0
-# For how long work aside may keep the interpreter from the serving thread. Python's own is 5 ms.
-_SWITCH_INTERVAL = 0.0001
 _json = msgspec.json.Encoder().encode
 _Result = TypeVar("_Result")
 _Event = TypeVar("_Event", bound=Visit | Click | Impression)
@@ -59,12 +55,13 @@ class Replica:
     def __init__(
         self, settings: Settings, model: Model, started_at: float, control: Control | None = None
     ) -> None:
-        self.settings, self._started_at = settings, started_at
-        self.catalog, self.snapshot = Catalog(model.id, model.dim), Snapshot(model.id)
+        self.settings, self._started_at, self.aside = settings, started_at, Aside()
+        self.catalog = Catalog(model.id, model.dim)
+        self.snapshot = Snapshot(model.id, self.aside.give_way)
         self.indexer = Indexer(settings, model, self.catalog, self.snapshot)
         self.overview = Overview(self.catalog, self.snapshot, control)
         self.search = StorySearch(self.catalog)
-        self.readers, self._lock = FollowedReaders(settings.reader_cap), threading.Lock()
+        self.readers = FollowedReaders(settings.reader_cap)
         self._addresses, self._cards = Addresses(settings.reader_cap), Cards()
         self._answers: OrderedDict[tuple[str | None, str], Answer] = OrderedDict()
         self._answer_bytes = 0
@@ -80,22 +77,11 @@ class Replica:
         age, limit = now - self._heard_at, self.settings.api_max_staleness
         return age if 0 < limit < age else 0
 
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        """For another thread than the serving one to use the catalog and the bandit."""
-        with self._lock:
-            usual = sys.getswitchinterval()
-            sys.setswitchinterval(_SWITCH_INTERVAL)
-            try:
-                yield
-            finally:
-                sys.setswitchinterval(usual)
-
     async def consult(self, work: Callable[[float], _Result]) -> _Result:
         """Run this aside, given the time."""
 
         def run() -> _Result:
-            with self.aside():
+            with self.aside:
                 return work(time.time())
 
         return await asyncio.to_thread(run)
