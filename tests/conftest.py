@@ -1,3 +1,4 @@
+import gc
 import uuid
 from contextlib import closing
 
@@ -36,6 +37,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(SLOW):
             item.add_marker("slow")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _collect_garbage():
+    """What outlives a file, such as torch's modules, need not be searched again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -85,7 +85,7 @@ class Rig:
         return 1e6 * spent / (requests - self.failed)
 
 
-def measure(servers: str, _: Path, rounds: int = 3, seconds: float = 5) -> dict[str, float]:
+def measure(servers: str, _: Path, rounds: int = 7, seconds: float = 5) -> dict[str, float]:
     """The sides take turns, so that a shared machine is fair to them."""
     with Stage(servers) as stage:
         rig, requests = Rig(stage), int(1200 * seconds)
@@ -103,7 +103,9 @@ def measure(servers: str, _: Path, rounds: int = 3, seconds: float = 5) -> dict[
             light = [np.percentile(rig.paced(n, 2 * seconds, 100), [50, 99]) for n in rig.ports]
             failed_before = rig.failed
             sides = ("api", b"}"), ("bare", b"}"), ("api", _PAGE), ("api", _FULL_PAGE)
-            costs = [[rig.cost(n, requests, end) for n, end in sides] for _ in range(rounds)]
+            costs = np.array(
+                [[rig.cost(n, requests // 2, end) for n, end in sides] for _ in range(rounds)]
+            )
             rig.failed = 0
             # It lasts until the other ranker has taken over: the session's end, then the restore.
             Timer(1, stage.processes["ranker2"].kill).start()
@@ -112,10 +114,14 @@ def measure(servers: str, _: Path, rounds: int = 3, seconds: float = 5) -> dict[
             stage.drive(int(seconds * PACE), PACE)  # for the roles to go back to frequent commits
             topics = 1000 * np.median(stage.drive(int(seconds * PACE), PACE))
     (p50, bare_p50), (p99, bare_p99) = np.percentile(np.array(turns), [50, 99], axis=(0, 2))
-    slate, bare, page, full_page = np.median(costs, axis=0)
+    slate, bare = np.median(costs[:, :2], axis=0)
+    share, page, full_page = np.median(costs[:, 1:] / costs[:, :1], axis=0)
+    by_round = np.percentile(np.array(turns)[:, 0], 99, axis=1)
     return {
         "p50 ms": p50,
         "p99 ms": p99,
+        "p99 ms, best round": by_round.min(),
+        "p99 ms, worst round": by_round.max(),
         "bare p50 ms": bare_p50,
         "bare p99 ms": bare_p99,
         "p50 over bare": p50 / bare_p50,
@@ -128,9 +134,9 @@ def measure(servers: str, _: Path, rounds: int = 3, seconds: float = 5) -> dict[
         "that over p50": topics / p50,
         "requests/CPU-second": 1e6 / slate,
         "bare requests/CPU-second": 1e6 / bare,
-        "share of bare": bare / slate,
-        "3 widgets, 10 slots, over 1 slate": page / slate,
-        "3 widgets, 30 slots, over 1 slate": full_page / slate,
+        "share of bare": share,
+        "3 widgets, 10 slots, over 1 slate": page,
+        "3 widgets, 30 slots, over 1 slate": full_page,
         "failed or unlogged, with no fault": failed_before,
         "failed or unlogged, ranker killed": rig.failed,
         "p99 with that kill over p99": killed / p99,

@@ -18,8 +18,8 @@ from streamrec.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# A collection stops every thread for about 1 µs an object, so the young ones are kept few. Nearly
-# nothing here makes cycles, so a collection of everything can be rare.
+# A collection stops every thread for about 1 µs an object. So the young objects are kept few, and a
+# collection of all of them is rare.
 GC_THRESHOLDS = 2000, 2, 100
 
 

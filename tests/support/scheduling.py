@@ -25,6 +25,8 @@ _NO_DEPLOYMENT = (
     "tests/deploy/test_install.py",
     "tests/deploy/test_manifests.py",
     "tests/browser/test_widget.py",
+    "tests/kafka/test_local_broker.py",
+    "tests/kafka/test_topics.py",
 )
 
 
