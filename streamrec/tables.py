@@ -28,7 +28,7 @@ class Table:
         self._frozen: Frozen | None = None
 
     def find(self, ids: Sequence[str] | Hashed) -> Array:
-        """The rows of these ids, or -1. Hashed ones are found without holding up other threads."""
+        """The rows of these ids, or -1. Hashed ones are found in a kernel, which is far quicker."""
         if not isinstance(ids, Hashed):
             return np.fromiter(map(self.row_of.get, ids, repeat(-1)), np.int64, len(ids))
         rows = np.full(len(ids.hashes) + 1, -1)  # the last is for the rows that are not wanted

@@ -3,17 +3,21 @@
 import asyncio
 import threading
 
+from streamrec.settings import Settings
+from streamrec.state.codec import POSITION
 from streamrec.web.api import aside as module
-from streamrec.web.api.aside import Aside
+from streamrec.web.api.replica import Replica
+from tests.support.desk import MODEL
 
 
 def done_while_busy(keep_busy):
-    """Whether work that gives way was done while the loop was busy. Afterwards it must be."""
-    aside, done = Aside(), threading.Event()
+    """Whether the bandit's records were taken while the loop was busy. Afterwards they must be."""
+    replica, done = Replica(Settings(), MODEL, 0), threading.Event()
 
     def work():
-        with aside:
-            aside.give_way()
+        with replica.aside:
+            for _ in range(500):
+                replica.snapshot.apply(POSITION, b"")
             done.set()
 
     async def serve():
@@ -22,7 +26,7 @@ def done_while_busy(keep_busy):
         await asyncio.wait_for(working, 30)
         return early
 
-    with asyncio.Runner(loop_factory=aside.serving_loop) as runner:
+    with asyncio.Runner(loop_factory=replica.aside.serving_loop) as runner:
         return runner.run(serve())
 
 
