@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 import numpy as np
 
-from benchmarks.speed.load import ARTICLES
 from benchmarks.speed.stage import Stage, wait_until
 from streamrec.client import Client
 from streamrec.kafka import clients
@@ -24,6 +24,7 @@ FLOOD = 1e9  # visits a second: all at once
 _FLOODED = 30_000  # visits, few enough for the last to be clicked within the window
 _ECHO_INTERVALS = 0.0, 0.01, Settings.commit_interval
 _SAME = 1e-5  # two scores closer than this are equal
+_APART = "probes"  # a site that the load never visits, so that it shows none of its stories
 
 
 def efficiency(stage: Stage, visits: int, pace: float) -> tuple[dict[str, float], np.ndarray]:
@@ -124,8 +125,7 @@ def freshness(servers: str, _: Path, trials: int = 100) -> dict[str, float]:
 
     with Stage(servers) as stage, Client(servers, stage.settings.topic_prefix) as client:
         stage.seed()
-        # The old stories below stay out of the pool, or the load's showings would part them too.
-        stage.start(*ROLES, "ranker2", flags=("--pool-size", str(ARTICLES)))
+        stage.start(*ROLES, "ranker2")
         rankers = [stage.roles["ranker"], stage.roles["ranker2"]]
         wait_until(lambda: all(r.metric("streamrec_partitions{") == 3 for r in rankers))
         done, published, clicked = Event(), [], []
@@ -138,11 +138,12 @@ def freshness(servers: str, _: Path, trials: int = 100) -> dict[str, float]:
         names = (f"probe{number}" for number in range(1000))
         probes = list({partition_of(name, 6): name for name in names}.values())
 
+        def ask(reader: str, article: str, **options: Any) -> str:
+            return client.visit(reader, candidates=[article], site=_APART, **options)
+
         def scores(*articles: str) -> np.ndarray:
             # With no time to wait the probes are stale, so they leave no mark on the scores.
-            sent = [
-                client.visit(n, candidates=[a], deadline_ms=0) for n in probes for a in articles
-            ]
+            sent = [ask(name, one, deadline_ms=0) for name in probes for one in articles]
             answers = [client.wait_for(visit).items for visit in sent]
             return np.array([items[0].score if items else np.nan for items in answers])
 
@@ -160,10 +161,11 @@ def freshness(servers: str, _: Path, trials: int = 100) -> dict[str, float]:
 
                     # Two old stories, alike in all ways, that only a click can set apart.
                     pair = f"clicked{trial}", f"control{trial}"
+                    old = {"published_at": 1e9, "expires_at": 4e9, "sites": [_APART]}
                     for name in pair:
-                        client.publish(name, "A notice", published_at=1e9, expires_at=4e9)
+                        client.publish(name, "A notice", **old)
                     wait_until(lambda p=pair: (gap(*p) < _SAME).all(), 30, 0)
-                    visits = [client.visit(name, candidates=[name]) for name in pair]
+                    visits = [ask(name, name) for name in pair]
                     client.wait_for(visits[1])
                     time.sleep(1)  # for both showings to be learned
                     wait_until(lambda p=pair: (gap(*p) < _SAME).all(), 30, 0)
