@@ -29,7 +29,7 @@ spec:
           image: streamrec
           args: [run, --role, ranker]
           resources:
-            requests: { cpu: 500m, memory: 6Gi }
+            requests: { cpu: 500m, memory: 7Gi }
             limits: { memory: 8Gi }
 ---
 apiVersion: policy/v1
