@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from typing import Annotated
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -63,10 +64,14 @@ def summarise(
     until: float,
     site: str | None = None,
     placement: str | None = None,
+    paced: Callable[[Iterable[Any]], Iterable[Any]] = iter,
 ) -> Showings:
-    """Reads are the site's, from anywhere. Mail counts as shown only in its own placement."""
+    """Reads are the site's, from anywhere. Mail counts as shown only in its own placement.
+
+    Long loops go through `paced`, with which a server can let more urgent work go first.
+    """
     totals, placed, kinds = defaultdict[int, Counter[str]](Counter), Counter[str](), Counter[str]()
-    for group, names in counts.items():
+    for group, names in paced(counts.items()):
         here = site in (None, group.site) and (
             placement in (None, group.placement) or group.column == READS
         )
@@ -88,10 +93,11 @@ def summarise(
         figures = shown[name], totals[CLICKS][name], reads[name], credited[name]
         return ShownStory(name, title, section(name), *figures)
 
-    live = [e.article_id for e in catalog.entries.values() if _was_live(e, since, until, site)]
+    entries = paced(catalog.entries.values())
+    live = [e.article_id for e in entries if _was_live(e, since, until, site)]
     shares = [Counter[str | None]() for _ in range(3)]
-    for share, names in zip(shares, (shown, Counter(live), reads), strict=True):
-        for name, count in names.items():
+    for share, names in zip(shares, (shown, Counter(paced(live)), reads), strict=True):
+        for name, count in paced(names.items()):
             share[section(name)] += count
     sections = sorted(
         {name for share in shares for name in share},
@@ -99,7 +105,7 @@ def summarise(
     )
     sums = [share.total() or 1 for share in shares]
     top = [name for name, _ in shown.most_common(11) if name != OTHERS][:10]
-    unshown = sorted((name for name in live if name not in shown), key=lambda name: -reads[name])
+    unshown = {name: -reads[name] for name in paced(live) if name not in shown}
     total = shown.total()
     return Showings(
         format_time(since) if math.isfinite(since) else None,
@@ -115,7 +121,7 @@ def summarise(
         list(map(story, top)),
         len(live),
         len(unshown),
-        list(map(story, unshown[:LISTED])),
+        list(map(story, sorted(unshown, key=unshown.__getitem__)[:LISTED])),
         ConversionCounts(
             kinds.total(),
             credited.total(),

@@ -15,6 +15,7 @@ import psutil
 
 from streamrec.local.broker import LocalKafka
 from streamrec.service.runner import API
+from streamrec.web.api.replica import Replica
 from tests.faults.fleet import free_port
 from tests.support.api import call
 from tests.support.publisher import Publisher, eventually
@@ -76,6 +77,19 @@ def test_two_replicas_serve_with_no_ranker_and_each_slate_then_teaches_once(site
     logged = [r for r in site.values("recommendations") if r["visit_id"].startswith("v")]
     by_id = partial(sorted, key=lambda slate: slate["visit_id"])
     assert by_id(logged) == by_id(map(without_cards, served))
+
+
+def test_pages_are_answered_on_the_loop_that_work_aside_waits_for(site, monkeypatch):
+    answer, seen_as_busy = Replica.answer, []
+
+    def watched(replica, *arguments, **options):
+        seen_as_busy.append(replica.aside._serving.locked())
+        return answer(replica, *arguments, **options)
+
+    with running(site, [API], **PATIENT) as service:
+        monkeypatch.setattr(Replica, "answer", watched)
+        assert call(service.endpoint.url, "/v1/slates", {"user_id": "u"}).status == 200
+    assert seen_as_busy == [True]
 
 
 def test_one_command_runs_the_docs_examples_and_serves_through_a_kafka_outage(

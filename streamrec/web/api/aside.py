@@ -8,21 +8,25 @@ import selectors
 import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 _SWITCH_INTERVAL = 0.0001  # for how long a thread may keep the interpreter. Python's own is 5 ms
 PATIENCE = 0.1  # one piece of work gives way for no longer, so that a flood cannot hold it up
+_STEP = 100  # items of a long loop
+_Item = TypeVar("_Item")
 
 
 class Aside:
     """Entered by one thread at a time, which then has the catalog and the bandit to itself."""
 
     def __init__(self) -> None:
-        self._entered, self._serving, self._patient_until = threading.Lock(), threading.Lock(), 0.0
+        self._entered, self._serving, self._patience = threading.Lock(), threading.Lock(), 0.0
 
     def __enter__(self) -> None:
         self._entered.acquire()
-        self._usual, self._patient_until = sys.getswitchinterval(), time.monotonic() + PATIENCE
+        self._usual, self._patience = sys.getswitchinterval(), PATIENCE
         sys.setswitchinterval(_SWITCH_INTERVAL)
 
     def __exit__(self, *_: object) -> None:
@@ -31,9 +35,18 @@ class Aside:
 
     def give_way(self) -> None:
         """Wait until the serving loop is idle. Work that is long calls this between its steps."""
-        left = self._serving.locked() and self._patient_until - time.monotonic()
-        if left > 0 and self._serving.acquire(timeout=left):
-            self._serving.release()
+        if self._serving.locked() and self._patience > 0:
+            since = time.monotonic()
+            if self._serving.acquire(timeout=self._patience):
+                self._serving.release()
+            self._patience -= time.monotonic() - since
+
+    def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        """These items, for a long loop that should give way."""
+        rest = iter(items)
+        while step := list(islice(rest, _STEP)):
+            self.give_way()
+            yield from step
 
     def serving_loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.SelectorEventLoop(_Selector(self._serving))

@@ -89,9 +89,9 @@ class Inquiries:
             noon = day_of(int(now), self._zone) + DAY / 2  # a day may have 23 or 25 hours
             period = [day_of(noon - ago * DAY, self._zone) for ago in (first, last - 1)]
             counts = self._replica.snapshot.ledger.days(period[0], period[1], self._zone)
-            return showings.summarise(
-                counts, self._replica.catalog, period[0], min(period[1], now), *where
-            )
+            catalog, paced = self._replica.catalog, self._replica.aside.paced
+            until = min(period[1], now)
+            return showings.summarise(counts, catalog, period[0], until, *where, paced)
 
         return reply(await self._replica.consult(summary))
 

@@ -60,7 +60,7 @@ class Replica:
         self.snapshot = Snapshot(model.id, self.aside.give_way)
         self.indexer = Indexer(settings, model, self.catalog, self.snapshot)
         self.overview = Overview(self.catalog, self.snapshot, control)
-        self.search = StorySearch(self.catalog)
+        self.search = StorySearch(self.catalog, self.aside)
         self.readers = FollowedReaders(settings.reader_cap)
         self._addresses, self._cards = Addresses(settings.reader_cap), Cards()
         self._answers: OrderedDict[tuple[str | None, str], Answer] = OrderedDict()

@@ -16,6 +16,7 @@ from streamrec.catalog.facets import FACETS, SITE, authors_of
 from streamrec.catalog.placements import EVERYWHERE, public
 from streamrec.settings import UNSUITED
 from streamrec.times import format_time
+from streamrec.web.api.aside import Aside
 
 LISTED = 50
 _LEAST_EXPOSURE = 20
@@ -71,13 +72,15 @@ def _words(text: str) -> str:
 class StorySearch:
     """Keeps each story's words, by its row in the catalog."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, aside: Aside) -> None:
         self._catalog, self._texts, self._revised = catalog, list[str](), np.zeros(0, np.int64)
+        self._paced = aside.paced
 
     def refresh(self) -> None:
         catalog, revised = self._catalog, self._catalog.facts["revised"].copy()
         self._texts += [""] * (added := len(revised) - len(self._texts))
-        for row in np.flatnonzero(revised != np.pad(self._revised, (0, added))).tolist():
+        changed = np.flatnonzero(revised != np.pad(self._revised, (0, added)))
+        for row in self._paced(changed.tolist()):
             self._texts[row] = ""
             if revised[row] and (article := catalog.states[row].article):
                 parts = article.title, article.section, *article.tags, *authors_of(article)
@@ -91,17 +94,17 @@ class StorySearch:
         """Those with every word or "phrase", where `word*` is a start. An id or address will do."""
         self.refresh()
         catalog, texts, whole = self._catalog, self._texts, f"\n{query.strip()}\n"
-        rows = [row for row, text in enumerate(texts) if text]
+        rows = [row for row in self._paced(range(len(texts))) if texts[row]]
         if query.strip():
-            named = [row for row in rows if whole in texts[row]]
+            named = [row for row in self._paced(rows) if whole in texts[row]]
             terms = [
                 _words(a or b)[: -1 if b.endswith("*") else None] for a, b in _TERM.findall(query)
             ]
             for term in [term for term in terms if term.strip()][:20] or [whole]:
-                rows = [row for row in rows if term in texts[row]]
+                rows = [row for row in self._paced(rows) if term in texts[row]]
             rows = [*{*rows, *named}]
         if status:
-            rows = [row for row in rows if catalog.states[row].status(now) == status]
+            rows = [row for row in self._paced(rows) if catalog.states[row].status(now) == status]
         listed = catalog.newest_first(np.array(rows, np.int64))[offset:][:LISTED]
         entries = [catalog.entries[article_id] for article_id in catalog.ids[listed]]
         warnings = [] if catalog.encoder_suits() else [f"{UNSUITED}."]
@@ -112,7 +115,7 @@ class StorySearch:
         rows = catalog.newest_first(np.flatnonzero(catalog.facts["ends"]))[:_LABELS_FROM]
         articles, found = [state.article for state in catalog.states[rows]], {}
         for facet in (*FACETS[:-1], SITE):
-            counts = Counter(label for article in articles for label in facet.labels(article))
+            counts = Counter(label for one in self._paced(articles) for label in facet.labels(one))
             plain = (label for label, _ in counts.most_common() if not label.endswith("/*"))
             found[facet.name] = sorted(list(plain)[:_MOST_LABELS])
         placements = {*catalog.placements.current, *snapshot.ledger.placements()} - {EVERYWHERE}
