@@ -8,11 +8,11 @@ it folds the ticks into a page for each day, so a step's cost does not grow with
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, tzinfo
 from functools import lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -58,6 +58,8 @@ class Tick(msgspec.Struct, array_like=True):
 
 
 Counts = defaultdict[Group, Counter[str]]
+# Wraps a long loop, so that a server can let more urgent work go first.
+Paced = Callable[[Iterable[Any]], Iterable[Any]]
 _COUNTS = msgspec.msgpack.Decoder(list[tuple[Group, dict[str, int]]])
 _NAMES, _NUMBER = msgspec.msgpack.Decoder(dict[str, int]), msgspec.msgpack.Decoder(int)
 _TICK_OF, _GROUP = msgspec.msgpack.Decoder(Tick), msgspec.json.Decoder(Group)
@@ -167,11 +169,12 @@ class Ledger:
             if self.on_tick:
                 self.on_tick(tick)
 
-    def days(self, since: float, until: float, zone: tzinfo) -> Counts:
+    def days(self, since: float, until: float, zone: tzinfo, paced: Paced = iter) -> Counts:
         """The days that began in this period."""
         counts: Counts = defaultdict(Counter)
-        pages = ((g, unpack(page, _NAMES)) for g, page in self._pages.items() if g.start >= since)
-        for group, names in (*pages, *self._unfolded(zone).items()):
+        stored = paced(self._pages.items())
+        pages = ((group, unpack(page, _NAMES)) for group, page in stored if group.start >= since)
+        for group, names in paced([*pages, *self._unfolded(zone).items()]):
             if since <= group.start < until:
                 counts[group].update(names)
         return counts

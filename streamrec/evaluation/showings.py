@@ -2,12 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from streamrec.bandit.ledger import CLICKS, CONVERSIONS, KINDS, OTHERS, PINNED, READS, SHOWN, Counts
+from streamrec.bandit.ledger import (
+    CLICKS,
+    CONVERSIONS,
+    KINDS,
+    OTHERS,
+    PINNED,
+    READS,
+    SHOWN,
+    Counts,
+    Paced,
+)
 from streamrec.catalog.catalog import Catalog, Entry
 from streamrec.times import format_time
 
@@ -64,12 +73,9 @@ def summarise(
     until: float,
     site: str | None = None,
     placement: str | None = None,
-    paced: Callable[[Iterable[Any]], Iterable[Any]] = iter,
+    paced: Paced = iter,
 ) -> Showings:
-    """Reads are the site's, from anywhere. Mail counts as shown only in its own placement.
-
-    Long loops go through `paced`, with which a server can let more urgent work go first.
-    """
+    """Reads are the site's, from anywhere. Mail counts as shown only in its own placement."""
     totals, placed, kinds = defaultdict[int, Counter[str]](Counter), Counter[str](), Counter[str]()
     for group, names in paced(counts.items()):
         here = site in (None, group.site) and (

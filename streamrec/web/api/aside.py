@@ -9,12 +9,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any, TypeVar
 
 _SWITCH_INTERVAL = 0.0001  # for how long a thread may keep the interpreter. Python's own is 5 ms
 PATIENCE = 0.1  # one piece of work gives way for no longer, so that a flood cannot hold it up
-_STEP = 100  # items of a long loop
 _Item = TypeVar("_Item")
 
 
@@ -43,10 +41,11 @@ class Aside:
 
     def paced(self, items: Iterable[_Item]) -> Iterator[_Item]:
         """These items, for a long loop that should give way."""
-        rest = iter(items)
-        while step := list(islice(rest, _STEP)):
-            self.give_way()
-            yield from step
+        busy = self._serving.locked
+        for item in items:
+            if busy():
+                self.give_way()
+            yield item
 
     def serving_loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.SelectorEventLoop(_Selector(self._serving))

@@ -88,8 +88,8 @@ class Inquiries:
         def summary(now: float) -> showings.Showings:
             noon = day_of(int(now), self._zone) + DAY / 2  # a day may have 23 or 25 hours
             period = [day_of(noon - ago * DAY, self._zone) for ago in (first, last - 1)]
-            counts = self._replica.snapshot.ledger.days(period[0], period[1], self._zone)
             catalog, paced = self._replica.catalog, self._replica.aside.paced
+            counts = self._replica.snapshot.ledger.days(period[0], period[1], self._zone, paced)
             until = min(period[1], now)
             return showings.summarise(counts, catalog, period[0], until, *where, paced)
 
