@@ -111,7 +111,7 @@ def summarise(
     )
     sums = [share.total() or 1 for share in shares]
     top = [name for name, _ in shown.most_common(11) if name != OTHERS][:10]
-    unshown = {name: -reads[name] for name in paced(live) if name not in shown}
+    unshown = Counter({name: reads[name] for name in paced(live) if name not in shown})
     total = shown.total()
     return Showings(
         format_time(since) if math.isfinite(since) else None,
@@ -127,7 +127,7 @@ def summarise(
         list(map(story, top)),
         len(live),
         len(unshown),
-        list(map(story, sorted(unshown, key=unshown.__getitem__)[:LISTED])),
+        [story(name) for name, _ in unshown.most_common(LISTED)],
         ConversionCounts(
             kinds.total(),
             credited.total(),

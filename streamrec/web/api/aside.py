@@ -43,7 +43,7 @@ class Aside:
         """These items, for a long loop that should give way."""
         busy = self._serving.locked
         for item in items:
-            if busy():
+            if busy():  # far cheaper than a call of `give_way` for each item
                 self.give_way()
             yield item
 
