@@ -192,8 +192,17 @@ def test_every_field_of_an_article_and_a_visit_is_sent(kafka, prefix):
 
 def test_a_consumer_that_has_gone_silent_is_replaced_and_no_slate_is_lost(client, monkeypatch):
     client.recommend("before")
-    consumer = client._kafka._listener._consumer
-    consumer.pause(consumer.assignment())
+    listener, silenced = client._kafka._listener, threading.Event()
+    tick = listener._tick
+
+    def silence():
+        """On the listener's thread: a call from another can wait behind its polls for ever."""
+        listener._consumer.pause(listener._consumer.assignment())
+        listener._tick = tick
+        silenced.set()
+
+    listener._tick = silence
+    assert silenced.wait(30)
     monkeypatch.setattr("streamrec.client.replies._TRUSTED_FOR", 1)
     assert client.recommend("after", timeout=30).user_id == "after"
     assert not client.recommendations()
