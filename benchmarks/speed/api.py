@@ -16,9 +16,10 @@ import msgspec
 import numpy as np
 
 from benchmarks.speed import load
-from benchmarks.speed.http_load import drive, flood, free_port, listens
+from benchmarks.speed.http_load import drive, flood, listens
 from benchmarks.speed.stage import Stage, wait_until
 from streamrec.service.runner import ROLES
+from tests.support.ports import free_port
 
 ARTICLES, PACE = 5000, 500
 _PAGE = b',"widgets":[{"count":4},{"count":3,"mode":"most-read"},{"count":3,"mode":"latest"}]}'

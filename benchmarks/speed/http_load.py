@@ -14,11 +14,6 @@ _HEAD = b"POST /v1/slates HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
 def listens(port: int) -> bool:
     with socket.socket() as probe:
         return not probe.connect_ex(("127.0.0.1", port))

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -22,6 +21,7 @@ from streamrec.kafka import clients
 from streamrec.ranking.intake import partition_of
 from streamrec.service import provisioning
 from streamrec.settings import Settings
+from tests.support.ports import free_port
 
 
 class _Answer(msgspec.Struct):
@@ -114,8 +114,7 @@ class Stage(ExitStack):
         where = ["--bootstrap-servers", self.settings.bootstrap_servers]
         where += ["--topic-prefix", self.settings.topic_prefix, *flags]
         for name in names:
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                port = free.getsockname()[1]
+            port = free_port()
             role = ["--role", name.rstrip("0123456789"), "--metrics-port", str(port)]
             self.roles[name] = Role(self._spawn(name, "streamrec", "run", *role, *where), port)
         wait_until(lambda: all(role.get("/readyz") for role in self.roles.values()))

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from streamrec.service.runner import API, ROLES
-from tests.faults.fleet import free_port
 from tests.support.api import call
 from tests.support.browser import chromium, request, texts
+from tests.support.ports import free_port
 from tests.support.publisher import eventually
 from tests.support.running import history, learned, running
 

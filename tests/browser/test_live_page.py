@@ -9,6 +9,7 @@ from streamrec.service.runner import API, ROLES, Service
 from streamrec.settings import Settings
 from tests.support.browser import chromium, request, texts
 from tests.support.console import Editor
+from tests.support.ports import free_port
 from tests.support.publisher import eventually
 from tests.support.running import history, learned, running
 
@@ -19,11 +20,6 @@ MARKUP = "<img src=icon.svg class=injected> & <b class=injected>bold</b>"
 def browser():
     with chromium() as browser:
         yield browser
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def state(address):

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -17,13 +16,9 @@ from numba.core.caching import UserProvidedCacheLocator
 from streamrec.nrms.words import SentenceEncoder
 from tests.support import manifests
 from tests.support.manifests import ROOT
+from tests.support.ports import free_port
 
 _open = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
 
 
 def folder(path):
@@ -88,7 +83,8 @@ class Container:
 
     def __init__(self, runtime, name, spec, servers, prefix, logs):
         self.name, self.log, self._runtime = name, logs / f"{name}.log", runtime
-        self.swaps = {str(port): free_port() for port in spec["ports"]} | {"0.0.0.0": "127.0.0.1"}
+        self.swaps = {str(port): str(free_port()) for port in spec["ports"]}
+        self.swaps["0.0.0.0"] = "127.0.0.1"
         given = runtime.image.environment | spec["environment"]
         self._environment = {key: swapped(value, self.swaps) for key, value in given.items()}
         self._environment |= {"STREAMREC_BOOTSTRAP_SERVERS": servers}

@@ -7,7 +7,6 @@ environment and from a folder outside the checkout.
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -21,6 +20,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
+
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 BIG = 20_000_000  # bytes installed
@@ -113,8 +114,7 @@ def await_page(address, demo):
 
 
 def check_demo(programs, package, source, folder):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = free_port()
     address = f"http://127.0.0.1:{port}/"
     command = [programs / "streamrec", "demo", "--duration=10", "--json", f"--page-port={port}"]
     require(not any(package.rglob("*.nbi")), "the package ships compiled kernels")

@@ -18,9 +18,10 @@ import pytest
 import yaml
 
 from tests.deploy import test_manifests_run as as_processes
-from tests.deploy.containers import Built, folder, free_port
+from tests.deploy.containers import Built, folder
 from tests.support import manifests
 from tests.support.manifests import ROOT, output
+from tests.support.ports import free_port
 from tests.support.publisher import eventually
 from tests.support.tools import need
 

@@ -18,9 +18,10 @@ from streamrec.events import Impression
 from streamrec.nrms.model import load_model
 from streamrec.service import lag, loop, metrics, provisioning
 from streamrec.settings import Settings
-from tests.faults.fleet import Fleet, free_port
+from tests.faults.fleet import Fleet
 from tests.support.api import call
 from tests.support.desk import Desk
+from tests.support.ports import free_port
 from tests.support.publisher import eventually
 from tests.support.running import running
 from tests.support.tools import need

@@ -1,26 +1,22 @@
 """Starts, signals and always cleans up the `streamrec run` processes of one deployment."""
 
 import os
-import random
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
 import urllib.error
 import urllib.request
-from itertools import cycle
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.forks import Fork
+from tests.support.ports import free_port
 
 PATIENCE = 150  # seconds; only a hang should reach it, however busy the machine is
 _ROOT = Path(__file__).parents[2]
-# Taken in turn, since one that has been handed out may not be bound yet.
-_ports = cycle(random.SystemRandom().sample(range(10000, 15000), 5000))
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -37,17 +33,6 @@ def wait_for(condition, what, check=lambda: None):
             raise Broken(f"waited {PATIENCE} s for {what}")
         time.sleep(0.1)
     return found
-
-
-def free_port():
-    """A loopback port below those of LocalKafka and of outgoing connections."""
-    for port in _ports:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
 
 
 class Process:

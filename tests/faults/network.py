@@ -8,7 +8,7 @@ import psutil
 import uvloop
 
 from streamrec.local.broker import LocalKafka
-from tests.faults.fleet import free_port
+from tests.support.ports import free_port
 
 CUT = float("inf")
 LIST_OFFSETS = b"\0\2"  # a request's kind, which follows its four bytes of length

@@ -16,8 +16,8 @@ import psutil
 from streamrec.local.broker import LocalKafka
 from streamrec.service.runner import API
 from streamrec.web.api.replica import Replica
-from tests.faults.fleet import free_port
 from tests.support.api import call
+from tests.support.ports import free_port
 from tests.support.publisher import Publisher, eventually
 from tests.support.running import history, learned, running
 from tests.support.tools import need

@@ -23,10 +23,11 @@ from streamrec.service.provisioning import Layout
 from streamrec.settings import Connection, Settings
 from streamrec.state.codec import pack
 from streamrec.state.messages import Arrival
-from tests.faults.fleet import Fleet, free_port
+from tests.faults.fleet import Fleet
 from tests.faults.load import Load
 from tests.faults.logs import Logs
 from tests.faults.trial import encoded_articles, trial, write_catalog
+from tests.support.ports import free_port
 
 pytestmark = pytest.mark.timeout(600)
 

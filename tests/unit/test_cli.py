@@ -1,6 +1,5 @@
 import dataclasses
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ from streamrec.kafka.security import properties
 from streamrec.service import faust_transport, metrics, probes
 from streamrec.settings import Connection, Settings
 from streamrec.state.labels import CAUSES
+from tests.support.ports import free_port
 
 DOCS = Path(__file__).parents[2] / "docs"
 BROKERS = ["--bootstrap-servers", "127.0.0.1:1"]  # refused before any connection is made
@@ -139,8 +139,7 @@ def test_one_properties_file_sets_up_both_kinds_of_client(tmp_path):
 
 
 def test_the_routes_tell_health_from_readiness():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     state = SimpleNamespace(ready=False, healthy=True, stop=threading.Event())
     state.settings, state.roles = Settings(), []
 
