@@ -90,9 +90,16 @@ def install(requirement, folder, lent):
     return python.parent, site / "streamrec"
 
 
+def check_files(package, source):
+    """Everything committed in the package is installed, such as the widget and the schemas."""
+    committed = run("git", "ls-files", cwd=source / "streamrec").splitlines()
+    missing = [name for name in committed if not (package / name).is_file()]
+    require(not missing, f"the installed package lacks {', '.join(missing)}")
+
+
 def check_page(address, package):
-    """The page and each file beside it come back as they are in `package`."""
-    assets = [path for path in (package / "web" / "live").rglob("*") if path.suffix in PAGE_FILES]
+    """The live page is the console, read-only: each file comes back as it is in `package`."""
+    assets = [path for path in (package / "web/console").iterdir() if path.suffix in PAGE_FILES]
     require(any(path.name == "index.html" for path in assets), "the live page has no index.html")
     for path in assets:
         url = address + ("" if path.name == "index.html" else path.name)
@@ -100,7 +107,8 @@ def check_page(address, package):
             served = _open(url, timeout=30).read()
         except urllib.error.HTTPError as error:
             sys.exit(f"error: {url}: {error}")
-        require(served == path.read_bytes(), f"{url} is not the committed {path.name}")
+        committed = path.read_bytes().replace(b"<body>", b"<body data-read-only>")
+        require(served == committed, f"{url} is not the committed {path.name}")
     return len(assets)
 
 
@@ -149,6 +157,7 @@ def main():
             lend(lent)
         for kind, requirement in (("wheel", wheel), ("git", f"git+{ROOT.as_uri()}@{commit}")):
             programs, package = install(requirement, work / kind, lent)
+            check_files(package, work / "source")
             print(
                 f"{kind}: {check_demo(programs, package, work / 'source', work / kind)}", flush=True
             )
